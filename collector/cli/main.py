@@ -10,9 +10,18 @@ from typing import Annotated
 
 import typer
 
-from collector.cli import monitoring, repair_commands, report_commands, schedule_commands, traces
+from collector.cli import (
+    bundle_command,
+    deploy_command,
+    exec_command,
+    monitoring,
+    repair_commands,
+    report_commands,
+    schedule_commands,
+    serve_command,
+    traces,
+)
 from collector.cli.options import Config, Exit, Failure, Json, Nodes, RanksPerNode, RunId, Settings, Wait
-from rackproof.state import default_folder
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -61,35 +70,6 @@ def demo(
     from collector.cli.demo import demo
 
     raise typer.Exit(demo(keep=keep, as_json=as_json))
-
-
-@app.command()
-def serve(
-    state: Annotated[
-        Path, typer.Option(metavar="DIR", help="Keeps the database, the CA and operator.yaml.")
-    ] = default_folder("collector"),  # noqa: B008
-    listen: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="For agents and operators.")
-    ] = "0.0.0.0:7443",
-    http: Annotated[
-        str, typer.Option(metavar="HOST:PORT", help="For /metrics and the fleet page.")
-    ] = "127.0.0.1:7480",
-    advertise: Annotated[
-        str | None,
-        typer.Option(metavar="HOST", help="The address put in tokens. By default, this host's name."),
-    ] = None,
-    fabric: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="KEY=VALUE",
-            help="The back-end network: nics, gid_index, traffic_class, service_level or plugin. Repeatable.",
-        ),
-    ] = None,
-) -> None:
-    """Run the collector until stopped."""
-    from collector.cli.serve import serve
-
-    serve(state, listen, http, advertise, fabric or [])
 
 
 @app.command()
@@ -347,6 +327,10 @@ app.add_typer(traces.app, name="trace")
 app.add_typer(report_commands.app)
 app.add_typer(repair_commands.app)
 app.add_typer(monitoring.app)
+app.add_typer(serve_command.app)
+app.add_typer(bundle_command.app)
+app.add_typer(deploy_command.app)
+app.add_typer(exec_command.app)
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from collector.scheduling.scheduler import Scheduler
 from collector.scheduling.selection import Selector
 from collector.scheduling.timetable import Timetable
 from collector.server.traces import Summariser
+from collector.slurm.site import Site
 from collector.store.credentials import CredentialStore
 from collector.store.files import FileStore
 from collector.store.imports import ImportStore
@@ -39,9 +40,9 @@ _LAST_SEEN_SECONDS = 60
 
 
 class Core:
-    def __init__(self, engine: Engine, state: Path) -> None:
+    def __init__(self, engine: Engine, state: Path, slurm: Site | None = None) -> None:
         self._engine, self._connection = engine, engine.connect()
-        self.state = state
+        self.state, self.slurm = state, slurm or Site()
         self.credentials = CredentialStore(self._connection)
         self.nodes = NodeStore(self._connection)
         self.runs = RunStore(self._connection)

@@ -1,0 +1,5 @@
+"""`collector bundle`."""
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)

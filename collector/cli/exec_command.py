@@ -1,0 +1,5 @@
+"""`collector exec`."""
+
+import typer
+
+app = typer.Typer(rich_markup_mode=None)

@@ -1,0 +1,1 @@
+"""Putting the agent on nodes: bundles, installs, upgrades and removal."""

@@ -1,0 +1,1 @@
+"""Sharing nodes with Slurm's tenants: allocations and drains."""

@@ -1,0 +1,1 @@
+"""Reaching many hosts over SSH."""
