@@ -22,6 +22,7 @@ from collector.scheduling.scheduler import Scheduler
 from collector.scheduling.selection import Selector
 from collector.scheduling.timetable import Timetable
 from collector.server.traces import Summariser
+from collector.slurm.drains import Drainer
 from collector.slurm.site import Site
 from collector.store.credentials import CredentialStore
 from collector.store.files import FileStore
@@ -67,6 +68,7 @@ class Core:
         self._next_commit: asyncio.Future[None] = loop.create_future()
         self._commit_is_due = False
         self._held_back: list[Callable[[], None]] = []
+        self.drainer = Drainer(self)
 
     def enrolled(self) -> list[str]:
         return ranges.in_order(name for name in self.fleet if self.credentials.of_node(name))
