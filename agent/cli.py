@@ -130,6 +130,7 @@ def run(
             name=None if name is None else check_node_name(name),
             token=JoinToken.decode(join) if join else None,
             collector=join_address(*split_address(collector)) if collector else None,
+            ca="",
             labels=dict(map(split_assignment, label or [])),
             interface=interface,
             gpus=gpus,

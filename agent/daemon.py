@@ -17,6 +17,7 @@ from agent.probes import Probes
 from agent.runtimes.pool import Runtimes, RuntimeSettings
 from agent.spool import Spool
 from rackproof.join_token import JoinToken
+from rackproof.service import Notifier
 from rackproof.state import exclusive
 from workloads.fabric import Fabric
 
@@ -30,6 +31,7 @@ class Settings:
     name: str | None
     token: JoinToken | None
     collector: str | None
+    ca: str
     labels: Mapping[str, str]
     interface: str | None
     gpus: int | None
@@ -41,8 +43,10 @@ class Settings:
 async def run(settings: Settings) -> None:
     """Until SIGTERM or SIGINT. Raises `StateError` or `Refused`."""
     state = settings.state.resolve()
+    notifier = Notifier.take()
     with exclusive(state, "agent"), contextlib.closing(Spool(state / "spool.db")) as spool:
-        me = identity.establish(state, settings.name, settings.token, settings.collector)
+        token = settings.token or identity.left_token(state)
+        me = identity.establish(state, settings.name, token, settings.collector, settings.ca)
         node = Node(
             me.name,
             settings.labels,
@@ -59,9 +63,15 @@ async def run(settings: Settings) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.close)
         jobs = asyncio.create_task(supervisor.run())
-        link = asyncio.create_task(Link(state, me, settings.token, node, supervisor, spool, outgoing).run())
+        link = asyncio.create_task(Link(state, me, token, node, supervisor, spool, outgoing, notifier).run())
         monitor = asyncio.create_task(Monitor(state, node, spool, outgoing).run())
+        pings = asyncio.create_task(notifier.keep_alive())
+        # Ready without the collector: a node must boot, and spool, while that is down.
+        notifier.status(f"Dialling {me.address}")
+        notifier.ready()
         await asyncio.wait([jobs, link], return_when=asyncio.FIRST_COMPLETED)
+        notifier.stopping()
+        pings.cancel()
         monitor.cancel()
         supervisor.close()
         await jobs

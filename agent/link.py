@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from agent.identity import Identity
+from agent.identity import Identity, discard_left_token
 from agent.jobs.supervisor import Supervisor
 from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.spool import Spool
 from agent.uploads import Uploader
-from rackproof.channel import CLIENT_OPTIONS, LONGEST_BACKOFF_SECONDS, bearer, trusting
+from rackproof.channel import LONGEST_BACKOFF_SECONDS, bearer
 from rackproof.join_token import JoinToken
+from rackproof.service import Notifier
 from rackproof.v1.agent_pb2 import ConnectRequest, ConnectResponse, EnrolRequest, Hello
 from rackproof.v1.agent_pb2_grpc import AgentServiceStub
 
@@ -52,9 +53,11 @@ class Link:
         supervisor: Supervisor,
         spool: Spool,
         outgoing: Outgoing,
+        notifier: Notifier,
     ) -> None:
         self._state, self._identity, self._token = state, identity, token
         self._node, self._supervisor, self._spool, self._outgoing = node, supervisor, spool, outgoing
+        self._notifier = notifier
         self._instance = secrets.token_hex(8)
         self._failures = 0
         self._last_complaint = ""
@@ -62,10 +65,7 @@ class Link:
     async def run(self) -> None:
         """Returns never. Raises `Refused`."""
         while True:
-            credentials = trusting(self._identity.ca_certificate)
-            async with grpc.aio.secure_channel(
-                self._identity.address, credentials, CLIENT_OPTIONS
-            ) as channel:
+            async with self._identity.dial() as channel:
                 stub = AgentServiceStub(channel)
                 try:
                     if self._token and not self._identity.enrolled_with:
@@ -73,6 +73,7 @@ class Link:
                     code, details = await self._converse(stub)
                 except grpc.aio.AioRpcError as error:
                     code, details = error.code(), error.details() or ""
+            self._notifier.status(f"No connection to {self._identity.address}: {details}")
             if code in _REFUSALS:
                 self._replace_credential(details)
             elif details != self._last_complaint:
@@ -120,8 +121,7 @@ class Link:
             try:
                 async for message in stream:
                     if message.HasField("welcome"):
-                        log.info("connected to %s as %s", self._identity.address, self._identity.name)
-                        self._failures, self._last_complaint = 0, ""
+                        self._note_welcome()
                         helpers.append(tasks.create_task(uploader.run(self._outgoing.files_changed)))
                     self._obey(message)
             except grpc.aio.AioRpcError:
@@ -129,6 +129,13 @@ class Link:
             for helper in helpers:
                 helper.cancel()
         return await stream.code(), await stream.details() or "the collector closed the stream"
+
+    def _note_welcome(self) -> None:
+        discard_left_token(self._state, self._token)
+        self._token = None  # Or a token that was not needed now would undo a later revocation.
+        self._failures, self._last_complaint = 0, ""
+        self._notifier.status(f"Connected to {self._identity.address} as {self._identity.name}")
+        log.info("connected to %s as %s", self._identity.address, self._identity.name)
 
     async def _write(self, stream: "Stream", hello: Hello) -> None:
         try:

@@ -10,7 +10,7 @@ import grpc
 
 from agent.identity import Identity
 from rackproof import archives
-from rackproof.channel import CLIENT_OPTIONS, bearer, trusting
+from rackproof.channel import bearer
 from rackproof.v1 import builds_pb2 as pb
 from rackproof.v1.builds_pb2_grpc import BuildServiceStub
 
@@ -28,8 +28,7 @@ class Client:
     @contextlib.asynccontextmanager
     async def connected(cls, identity: Identity, need: pb.Need) -> AsyncIterator["Client"]:
         # Not the link's channel, whose closing would cancel the job's task as if the job had been stopped.
-        credentials = trusting(identity.ca_certificate)
-        async with grpc.aio.secure_channel(identity.address, credentials, CLIENT_OPTIONS) as channel:
+        async with identity.dial() as channel:
             yield cls(BuildServiceStub(channel), identity.secret, need)
 
     async def claim(self) -> pb.ClaimResponse:

@@ -10,7 +10,7 @@ import grpc
 
 from collector.cli.options import Exit, Failure
 from collector.client_config import FILE_NAME, ClientConfig, ConfigError
-from rackproof.channel import CLIENT_OPTIONS, bearer, trusting
+from rackproof.channel import bearer, options_for, trusting
 from rackproof.state import default_folder
 from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
 
@@ -18,7 +18,7 @@ TIMEOUT = 60
 """For a call that is not a stream."""
 
 # Otherwise an address that drops packets takes twenty seconds to give up on.
-_OPTIONS = (*CLIENT_OPTIONS, ("grpc.min_reconnect_backoff_ms", 8000))
+_PATIENCE = ("grpc.min_reconnect_backoff_ms", 8000)
 
 
 class NotConfigured(Failure):
@@ -57,7 +57,8 @@ def open_channel(path: Path | None) -> Iterator[grpc.Channel]:
         trusting(config.ca_certificate),
         grpc.metadata_call_credentials(authorise, "bearer"),  # type: ignore[arg-type]
     )
-    with grpc.secure_channel(config.address, credentials, _OPTIONS) as channel:
+    options = (*options_for(config.ca_certificate), _PATIENCE)
+    with grpc.secure_channel(config.address, credentials, options) as channel:
         try:
             yield channel
         except grpc.RpcError as error:

@@ -1,10 +1,5 @@
-"""YAML as people save it, read into values that remember where they were written.
+"""A plan's YAML, read into values that remember where they were written."""
 
-The tree is composed and never constructed: every scalar stays text until the key that owns it
-says what it means, and a repeated key is still there to be refused.
-"""
-
-import codecs
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -12,6 +7,7 @@ from typing import TypeVar
 
 import yaml
 
+from rackproof.saved import YamlError, compose, is_empty, line_of
 from workloads.parameters import Written, unknown_name
 
 T = TypeVar("T")
@@ -60,7 +56,7 @@ class Value:
 
     @property
     def is_empty(self) -> bool:
-        return self.node.tag == "tag:yaml.org,2002:null"
+        return is_empty(self.node)
 
     @property
     def is_mapping(self) -> bool:
@@ -92,7 +88,7 @@ class Value:
         if not self.is_list:
             raise self.error("takes a list, with a dash before each item")
         return [
-            Value(node, self.source, f"{self.path}[{index}]", _line(node))
+            Value(node, self.source, f"{self.path}[{index}]", line_of(node))
             for index, node in enumerate(self.node.value, start=1)
         ]
 
@@ -106,8 +102,8 @@ class Value:
         merged: dict[str, Value] = {}
         own: dict[str, Value] = {}
         for key_node, node in self.node.value:
-            key = Value(key_node, self.source, self.path, _line(key_node)).text().strip()
-            value = Value(node, self.source, f"{self.path}.{key}".lstrip("."), _line(key_node))
+            key = Value(key_node, self.source, self.path, line_of(key_node)).text().strip()
+            value = Value(node, self.source, f"{self.path}.{key}".lstrip("."), line_of(key_node))
             if key in own:
                 raise value.error(f"the key {key!r} is repeated; it was set on line {own[key].line}")
             own[key] = value
@@ -131,58 +127,11 @@ def name_in(keys: Mapping[str, Value]) -> str:
     return name
 
 
-def _line(node: yaml.Node) -> int | None:
-    return node.start_mark.line + 1 if node.start_mark else None
-
-
 def parse(name: str, content: bytes) -> Value:
-    text = decode(content)
     try:
-        documents = [
-            node for node in yaml.compose_all(text, yaml.SafeLoader) if not Value(node, name).is_empty
-        ]
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(name, text, error) from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise PlanError(
-            f"{name}:{line}: not a text file: it has the character {error.character:#04x}"
-        ) from None
-    except RecursionError:
-        raise PlanError(f"{name}: nested too deeply to be a plan") from None
-    if not documents:
+        document = compose(name, content)
+    except YamlError as error:
+        raise PlanError(str(error)) from None
+    if document is None:
         raise PlanError(f"{name}: the file is empty")
-    if len(documents) > 1:
-        raise PlanError(f"{name}:{_line(documents[1])}: a second YAML document; a file holds one")
-    return Value(documents[0], name, line=_line(documents[0]))
-
-
-def decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = content.decode()
-        except UnicodeDecodeError:
-            text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    # Web pages and chat add no-break and zero-width spaces, which nobody can see to remove.
-    text = text.translate({0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None}).rstrip("\x1a\0")
-    lines = [line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text)]
-    # YAML allows a tab after a colon or before a comment, and PyYAML does not.
-    return "\n".join(re.sub(r"(?<=[:,-])\t+|\t+(?= *#)", " ", line) for line in lines)
-
-
-def _syntax_error(name: str, text: str, error: yaml.MarkedYAMLError) -> PlanError:
-    mark = error.problem_mark or error.context_mark
-    lines = text.split("\n")
-    number = min(mark.line, len(lines) - 1) if mark else 0
-    message = f"{name}:{number + 1}: not valid YAML: {error.problem}"
-    if error.context_mark and error.context_mark.line != number:
-        message += f" ({error.context} from line {error.context_mark.line + 1})"
-    if "\t" in lines[number]:
-        message += ". Indent with spaces, not tabs."
-    elif "${" in lines[number]:
-        message += '. Inside {} or [], write an input as $name, or in quotes: "${name}".'
-    elif re.search(r"\w\[", lines[number]):
-        message += '. Inside {} or [], put a node range in quotes: "gpu[1-4]".'
-    return PlanError(message)
+    return Value(document, name, line=line_of(document))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from collector import ranges
-from collector.plans.document import PlanError, decode
+from collector.plans.document import PlanError
+from rackproof.saved import decode
 from workloads.parameters import unknown_name
 
 # `scontrol show topology` adds Level.

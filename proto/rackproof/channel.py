@@ -1,10 +1,13 @@
 """The gRPC settings that client and server must agree on."""
 
+import base64
+
 import grpc
 
-# The CA signs for one collector and nothing else, so trusting it says all that a host name would.
-# A fixed name lets a client dial any address that leads there, through NAT or a tunnel too.
+# The collector's own CA signs for it and nothing else, so trusting it says all that a host name
+# would. A fixed name lets a client dial any address that leads there, through NAT or a tunnel too.
 SERVER_NAME = "rackproof-collector"
+CA_NAME = "Rackproof CA"
 
 HEARTBEAT_SECONDS = 10.0
 """An agent sends something at least this often."""
@@ -38,6 +41,21 @@ SERVER_OPTIONS = (
     # Otherwise a call that waits 30 seconds for a busy collector is cancelled, whatever its own deadline.
     ("grpc.server_max_unrequested_time_in_server", 3600),
 )
+
+
+def options_for(ca_certificate: str) -> tuple[tuple[str, str | int], ...]:
+    """A site's CA signs for other hosts too, so under it the name that is dialled must match."""
+    if _is_our_own(ca_certificate):
+        return CLIENT_OPTIONS
+    return tuple(option for option in CLIENT_OPTIONS if option[1] != SERVER_NAME)
+
+
+def _is_our_own(ca_certificate: str) -> bool:
+    parts = ca_certificate.split("-----")
+    try:
+        return len(parts) == 5 and CA_NAME.encode() in base64.b64decode(parts[2])
+    except ValueError:
+        return False
 
 
 def trusting(ca_certificate: str) -> grpc.ChannelCredentials:

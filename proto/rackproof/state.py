@@ -45,6 +45,9 @@ def write_private(path: Path, content: str) -> None:
 
 
 def default_folder(program: str) -> Path:
-    if os.geteuid() == 0:
-        return Path("/var/lib/rackproof") / program
+    """The system's for root and for the service's own user, and otherwise the user's."""
+    system = Path("/var/lib/rackproof") / program
+    with contextlib.suppress(OSError):
+        if os.geteuid() == 0 or system.stat().st_uid == os.geteuid():
+            return system
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "rackproof" / program
