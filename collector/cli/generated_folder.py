@@ -54,7 +54,8 @@ class GeneratedFolder:
                 offer.unlink(missing_ok=True)
             if fate not in (Fate.UNCHANGED, Fate.KEPT):
                 _publish(offer if fate is Fate.OUTDATED else path, contents[name])
-        self._digests = {name: _digest(content) for name, content in contents.items()}
+        # A file that is left out this time is still ours when it comes back.
+        self._digests |= {name: _digest(content) for name, content in contents.items()}
         record = {"settings": settings, "digests": self._digests}
         write_private(self.path / _RECORD, json.dumps(record, indent=2))
         return fates

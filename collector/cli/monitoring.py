@@ -1,4 +1,4 @@
-"""Writing out the configuration for Prometheus, Alertmanager and Grafana."""
+"""Writing out the configuration for Prometheus, Alertmanager, Grafana and nginx."""
 
 import shlex
 from pathlib import Path
@@ -11,6 +11,7 @@ from collector.cli.options import Failure, Json
 if TYPE_CHECKING:
     from collector.cli.generated_folder import Fate
     from collector.cli.monitoring_files import Settings
+    from collector.cli.monitoring_nginx import Proxy
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -30,45 +31,70 @@ def monitoring(
         bool, typer.Option("--force", help="Replace files that you have edited, keeping them as NAME.old.")
     ] = False,
     as_json: Json = False,
+    domain: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Have nginx serve Grafana and the fleet page at https://NAME/."),
+    ] = None,
+    nginx: Annotated[
+        str | None,
+        typer.Option(metavar="compose|host", help="Whether nginx runs in Compose (at first) or on the host."),
+    ] = None,
 ) -> None:
-    """Write the files that set up Prometheus, Alertmanager and Grafana.
+    """Write the files that set up Prometheus, Alertmanager, Grafana and, with --domain, nginx.
 
     Run it again after an upgrade: it remembers its options, and keeps the files that you have edited.
     """
     import dataclasses
     import json
 
-    from collector.cli import monitoring_files
+    from collector.cli import monitoring_certificate, monitoring_files
     from collector.cli.generated_folder import GeneratedFolder
+    from collector.cli.monitoring_nginx import TLS
 
-    options = {"target": target, "webhook": webhook, "runbook_url": runbook_url}
+    options = {
+        "target": target,
+        "webhook": webhook,
+        "runbook_url": runbook_url,
+        "domain": domain,
+        "nginx": nginx,
+    }
     try:
         folder = GeneratedFolder(out.expanduser().absolute())
         chosen = {
             name: folder.settings.get(name, "") if text is None else text for name, text in options.items()
         }
         settings = monitoring_files.Settings.checked(**chosen)
-        fates = folder.write(monitoring_files.render(settings), dataclasses.asdict(settings), force=force)
+        proxy = settings.proxy(folder.path)
+        if nginx and not proxy:
+            raise ValueError("--nginx needs --domain NAME, the name by which people will reach this host")
+        texts = monitoring_files.render(settings) | (proxy.render(settings.target) if proxy else {})
+        fates = folder.write(texts, dataclasses.asdict(settings), force=force)
         fates[".env"] = folder.add_secret(".env", monitoring_files.PASSWORD, monitoring_files.new_password())
+        if proxy:
+            fates[TLS] = monitoring_certificate.provide(folder.path / TLS, proxy.domain)
     except ValueError as error:
         raise Failure(str(error)) from None
     except OSError as error:
         raise Failure(f"cannot use {error.filename or out}: {error.strerror}") from None
     if as_json:
         files = [{"path": name, "state": fate.value} for name, fate in fates.items()]
-        print(json.dumps({"out": str(folder.path), "target": settings.target, "files": files}, indent=2))
+        where = {"out": str(folder.path), "target": settings.target, "domain": settings.domain or None}
+        print(json.dumps({**where, "files": files}, indent=2))
     else:
-        _describe(folder.path, settings, fates)
+        _describe(folder.path, settings, fates, had_proxy=bool(folder.settings.get("domain")))
 
 
-def _describe(folder: Path, settings: "Settings", fates: "dict[str, Fate]") -> None:
+def _describe(folder: Path, settings: "Settings", fates: "dict[str, Fate]", *, had_proxy: bool) -> None:
     from collector import wording
     from collector.cli.generated_folder import Fate
     from collector.cli.monitoring_files import ALERTMANAGER, PASSWORD
+    from collector.cli.monitoring_nginx import OVERRIDE, TLS
     from collector.cli.terminal import show
 
-    changed = sum(fate not in (Fate.UNCHANGED, Fate.KEPT) for name, fate in fates.items() if name != ".env")
-    changed += fates[".env"] is Fate.CREATED
+    secrets = (".env", TLS)
+    public = {name: fate for name, fate in fates.items() if name not in secrets}
+    changed = sum(fate not in (Fate.UNCHANGED, Fate.KEPT) for fate in public.values())
+    changed += sum(fates.get(name) in (Fate.CREATED, Fate.UPDATED) for name in secrets)
     lines = [
         f"Wrote {wording.count(changed, 'file')} in {folder}." if changed else f"Changed nothing in {folder}."
     ]
@@ -77,24 +103,55 @@ def _describe(folder: Path, settings: "Settings", fates: "dict[str, Fate]") -> N
         Fate.OUTDATED: "Kept your {0}, which lacks our changes. Merge and delete {0}.new, or use --force.",
         Fate.REPLACED: "Replaced your {0}, and kept it as {0}.old.",
     }
-    lines += [
-        remarks[fate].format(name) for name, fate in fates.items() if fate in remarks and name != ".env"
-    ]
+    lines += [remarks[fate].format(name) for name, fate in public.items() if fate in remarks]
     if fates[".env"] is Fate.OUTDATED:
         lines.append(f"Kept your .env. Set {PASSWORD} in it.")
     if not settings.webhook and fates[ALERTMANAGER] not in (Fate.KEPT, Fate.OUTDATED):
         lines.append(f"Alerts will reach nobody until you give --webhook URL or edit {ALERTMANAGER}.")
+    proxy = settings.proxy(folder)
+    if had_proxy and not proxy:
+        lines.append("If the host's nginx served these, delete its link to rackproof.conf and reload it.")
     is_new = fates[ALERTMANAGER] is Fate.CREATED
+    up = f"-f compose.yaml -f {OVERRIDE} up -d" if proxy else "up -d"
+    up += ("" if is_new else " --force-recreate") + (" --remove-orphans" if had_proxy else "")
+    site = f"https://{proxy.domain}/" if proxy else "http://127.0.0.1:3000"
     show(
         *lines,
         "",
         "Start Prometheus, Alertmanager and Grafana:" if is_new else "Apply any changes:",
-        f"  cd {shlex.quote(str(folder))} && docker compose up -d{'' if is_new else ' --force-recreate'}",
+        f"  cd {shlex.quote(str(folder))} && docker compose {up}",
+        *(f"  {command}" for command in (proxy.host_commands() if proxy else ())),
         "",
-        "  Grafana       http://127.0.0.1:3000  (user admin; the password is in .env)",
+        f"  Grafana       {site}  (user admin; the password is in .env)",
+        *(
+            [f"  Fleet page    {site}fleet/  (password: `collector token create --role viewer`)"]
+            if proxy
+            else []
+        ),
         f"  Prometheus    http://127.0.0.1:9090  (scrapes {settings.target})",
         "  Alertmanager  http://127.0.0.1:9093",
+        *(_advice(proxy, fates[TLS]) if proxy else []),
         "",
         "Then have the fleet tested every night:",
         "  collector schedule collective --group pairs --cron '0 2 * * *'",
     )
+
+
+def _advice(proxy: "Proxy", certificate: "Fate") -> list[str]:
+    from collector.cli.generated_folder import Fate
+    from collector.cli.monitoring_certificate import CHAIN, KEY
+    from collector.cli.monitoring_nginx import TLS, Runner, is_address
+
+    lines = []
+    if proxy.runner is Runner.HOST:
+        lines += ["", "nginx publishes any Grafana on port 3000. If it is your own, it must ask for a login."]
+    if certificate is Fate.KEPT:
+        return [*lines, "", f"Kept the certificate in {TLS}. It must be one for {proxy.domain}."]
+    if certificate is Fate.OUTDATED:
+        return [*lines, "", f"nginx cannot start until {TLS} has both {CHAIN} and {KEY}."]
+    lines += ["", f"The certificate is a self-signed stand-in. Put yours in {TLS}, as {CHAIN} and {KEY}."]
+    if not is_address(proxy.domain):
+        lines += ["Or, once nginx runs, get one that renews itself:", f"  {proxy.certbot_command()}"]
+        if closed := proxy.closed_folder():
+            lines.append(f"That will fail while nginx's user cannot enter {closed}.")
+    return lines

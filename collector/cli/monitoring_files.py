@@ -7,10 +7,12 @@ import urllib.parse
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.resources import files
+from pathlib import Path
 from typing import Self
 
 from markdown_it import MarkdownIt
 
+from collector.cli.monitoring_nginx import Proxy, Runner, check_domain, check_runner
 from rackproof.names import join_address, split_address
 
 PROMETHEUS = "prometheus/prometheus.yml"
@@ -47,15 +49,23 @@ class Settings:
     target: str
     webhook: str
     runbook_url: str
+    domain: str = ""
+    nginx: Runner = Runner.COMPOSE
 
     @classmethod
-    def checked(cls, target: str, webhook: str, runbook_url: str) -> Self:
+    def checked(cls, target: str, webhook: str, runbook_url: str, domain: str = "", nginx: str = "") -> Self:
         """An empty one takes its default. Raises `ValueError`."""
         return cls(
             _target(target or _TARGET),
             webhook and _url("--webhook", webhook),
             runbook_url and _url("--runbook-url", runbook_url),
+            domain and check_domain(domain),
+            check_runner(nginx or Runner.COMPOSE),
         )
+
+    def proxy(self, folder: Path) -> Proxy | None:
+        """Raises `ValueError`."""
+        return Proxy(folder, self.domain, self.nginx) if self.domain else None
 
 
 def render(settings: Settings) -> dict[str, str]:

@@ -10,6 +10,12 @@ from collector.server.auth import READERS
 from collector.store.credentials import CredentialStore
 from collector.web.visit import Refusal
 
+PROXY_HOST = "rackproof-proxy.invalid"
+"""The `Host` by which a proxy says that it has not checked its visitor.
+
+Not a header of its own, which a collector that does not know it would ignore: this, it refuses.
+"""
+
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="Rackproof: any user name, and a viewer secret"'}
 _HOW = (
     "Run `collector token create --role viewer`, and give the secret that it prints as the password, "
@@ -17,17 +23,26 @@ _HOW = (
 )
 
 
+def is_proxied(header: str | None) -> bool:
+    return header is not None and _host_name(header) == PROXY_HOST
+
+
 def check_host(header: str | None, own_name: str) -> None:
     """Any web site can point its own name at loopback, and so have a local browser read us for it."""
     if header is None:  # No browser leaves it out.
         return
-    name = re.sub(r":\d*$", "", header.lower()).removeprefix("[").removesuffix("]")
+    name = _host_name(header)
     if name not in ("localhost", own_name.lower()) and not _is_loopback(name):
         raise Refusal(
             HTTPStatus.FORBIDDEN,
             f"This collector listens on loopback, so it does not answer for the host {name[:100]}. "
-            "Use localhost, or have the reverse proxy send the header `Host: localhost`.",
+            f"Use localhost. A reverse proxy sends the header `Host: {PROXY_HOST}`, "
+            "or `Host: localhost` if it checks who is asking.",
         )
+
+
+def _host_name(header: str) -> str:
+    return re.sub(r":\d*$", "", header.lower()).removeprefix("[").removesuffix("]")
 
 
 def _is_loopback(name: str) -> bool:

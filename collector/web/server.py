@@ -109,10 +109,7 @@ class _Site:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            if not self._is_wide:
-                access.check_host(request.headers.get("Host"), self._host)
-            elif request.path != "/metrics" and request.path not in _ASSETS:
-                access.check_credential(request.headers.get("Authorization"), self._core.credentials)
+            self._admit(request)
             return await handler(request)
         except Redirect as redirect:
             location = root_of(request.rel_url.raw_path) + redirect.target
@@ -125,6 +122,14 @@ class _Site:
             why = "This page is read-only. Changes are made with the collector command."
             reply = _refused(request, Refusal(HTTPStatus.METHOD_NOT_ALLOWED, why, {"Allow": "GET, HEAD"}))
         return await self._deliveries.send(request, reply)
+
+    def _admit(self, request: web.Request) -> None:
+        host = request.headers.get("Host")
+        is_proxied = access.is_proxied(host)
+        if not (self._is_wide or is_proxied):
+            access.check_host(host, self._host)
+        elif request.path not in _ASSETS and (is_proxied or request.path != "/metrics"):
+            access.check_credential(request.headers.get("Authorization"), self._core.credentials)
 
     async def _metrics(self, request: web.Request) -> web.StreamResponse:
         compress = accepts_gzip(request)
