@@ -34,6 +34,7 @@ CHECKS: dict[str, Callable[[Subject], Result | None]] = {
     "gpu_memory": gpus.memory,
     "gpu_links": gpus.links,
     "torch": runtime.torch,
+    "image": runtime.image,
     "rdma_ports": rdma.ports,
     "perftest": rdma.perftest,
     "memlock": rdma.memlock,
@@ -46,9 +47,17 @@ CHECKS: dict[str, Callable[[Subject], Result | None]] = {
 }
 
 
-def examine(root: Path, python: str, *, python_given: bool, expected_gpus: int | None) -> dict[str, Result]:
+def examine(
+    root: Path,
+    python: str,
+    *,
+    python_given: bool,
+    expected_gpus: int | None,
+    image: str = "",
+    engine: str = "",
+) -> dict[str, Result]:
     facts = asyncio.run(Probes(root).read())
-    subject = Subject(root, facts, Bus(root).gpus(), python, python_given, expected_gpus)
+    subject = Subject(root, facts, Bus(root).gpus(), python, python_given, expected_gpus, image, engine)
     results: dict[str, Result | None] = {}
 
     def run(name: str) -> None:

@@ -34,6 +34,9 @@ class Subject:
     python: str
     python_given: bool
     expected_gpus: int | None
+    image: str = ""
+    """Where ranks run by default, if not on the host."""
+    engine: str = ""
 
     def values(self, metric: Metric, *other_labels: str) -> dict[str, float]:
         """By device, or whatever the first label is."""

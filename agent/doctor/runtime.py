@@ -1,10 +1,14 @@
-"""Whether the runtime has torch, and whether that sees the GPUs."""
+"""Whether the runtime has torch that sees the GPUs, or an engine for its image."""
 
+import asyncio
 import json
 
 from agent.doctor.check import Result, Status, Subject
 from agent.probes import programs
 from agent.probes.source import Unreadable
+from agent.runtimes import engines
+from rackproof.state import default_folder
+from workloads.rank.errors import Unprepared
 
 SECONDS = 120
 _MARK = "rackproof-doctor "
@@ -33,7 +37,21 @@ print("\\n{_MARK}" + json.dumps({{
 _BUILDS = {"NVIDIA": "CUDA", "AMD": "ROCm"}
 
 
-def torch(subject: Subject) -> Result:
+def image(subject: Subject) -> Result | None:
+    if not subject.image:
+        return None
+    try:
+        engine, found = asyncio.run(engines.look(subject.image, subject.engine, default_folder("agent")))
+    except Unprepared as error:
+        return Result(Status.PROBLEM, str(error), "Make a container engine work for the agent's user.")
+    if found:
+        return Result(Status.OK, f"{engine.name} has {subject.image}")
+    return Result(Status.OK, f"{engine.name} works, and will pull {subject.image} for the first job")
+
+
+def torch(subject: Subject) -> Result | None:
+    if subject.image:
+        return None  # Each job checks it there.
     python, gpus = subject.python, len(subject.gpus)
     build = f"a {_BUILDS[subject.gpus[0].vendor]} build of " if gpus else ""
     install = f"Install {build}torch there, or give the agent --python with an interpreter that has it."

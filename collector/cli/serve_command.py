@@ -5,13 +5,17 @@ from typing import Annotated
 
 import typer
 
+from rackproof import settings
 from rackproof.state import default_folder
 
 app = typer.Typer(rich_markup_mode=None)
 
+_SlurmName = Annotated[str, typer.Option(metavar="NAME", help="The default for allocations.")]
 
-@app.command()
+
+@app.command(context_settings=settings.variables("collector"))
 def serve(
+    context: typer.Context,
     state: Annotated[
         Path, typer.Option(metavar="DIR", help="Keeps the database, the CA and operator.yaml.")
     ] = default_folder("collector"),  # noqa: B008
@@ -32,8 +36,34 @@ def serve(
             help="The back-end network: nics, gid_index, traffic_class, service_level or plugin. Repeatable.",
         ),
     ] = None,
+    tls_certificate: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The site's own certificate and chain. Read again when it changes."
+        ),
+    ] = None,
+    tls_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its key, unless that is in the same file.")
+    ] = None,
+    tls_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Its root CA, unless this host trusts that already.")
+    ] = None,
+    slurm_required: Annotated[
+        bool, typer.Option("--slurm-required/--no-slurm-required", help="Give every run an allocation.")
+    ] = False,
+    slurm_partition: _SlurmName = "",
+    slurm_account: _SlurmName = "",
+    slurm_qos: _SlurmName = "",
+    slurm_reservation: _SlurmName = "",
+    slurm_wait: Annotated[
+        str | None, typer.Option(metavar="TIME", help="The default longest wait for an allocation.")
+    ] = None,
+    slurm_drain: Annotated[
+        str, typer.Option(metavar="P%", help="Drain confirmed bad nodes, up to this share of the fleet.")
+    ] = "0%",
+    settings_file: Annotated[Path | None, settings.file_option("collector", keys_of="serve")] = None,
 ) -> None:
     """Run the collector until stopped."""
     from collector.cli.serve import serve
 
-    serve(state, listen, http, advertise, fabric or [])
+    serve(context)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import signal
 import socket
@@ -13,13 +14,17 @@ import grpc
 from collector.client_config import FILE_NAME, ClientConfig, ConfigError
 from collector.server import tls
 from collector.server.agent_service import AgentService
+from collector.server.authority import Authority
 from collector.server.core import Core
 from collector.server.services import add_services
+from collector.server.site_certificate import SiteFiles
+from collector.slurm.site import Site
 from collector.store.credentials import Role, new_secret
 from collector.store.database import open_database
 from collector.web.server import serve_http
 from rackproof.channel import SERVER_OPTIONS
 from rackproof.names import join_address, split_address
+from rackproof.service import Notifier
 from rackproof.state import StateError, exclusive, write_private
 from workloads.fabric import Fabric
 
@@ -39,40 +44,56 @@ class Settings:
     http: tuple[str, int]
     advertise: str | None
     fabric: Fabric
+    tls: SiteFiles | None = None
+    slurm: Site | None = None
 
 
 async def serve(settings: Settings) -> None:
     """Until SIGTERM or SIGINT. Raises `StateError` if it cannot start, and `Stopped`."""
     state = settings.state
+    notifier = Notifier.take()
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(exclusive(state, "collector"))
-        certificates = tls.establish(state)
-        core = stack.enter_context(contextlib.closing(Core(open_database(state / "collector.db"), state)))
+        certificates = _certificates(settings)
+        notifier.status("Opening the database")
+        core = Core(open_database(state / "collector.db"), state, settings.slurm)
+        stack.enter_context(contextlib.closing(core))
         server = grpc.aio.server(options=SERVER_OPTIONS)
         host, port = settings.listen[0], _listen(server, settings.listen, certificates)
         http = await stack.enter_async_context(serve_http(settings.http, core))
         advertised = _advertised(settings.advertise, host, port)
 
         agents = AgentService(core, settings.fabric)
-        checks = await add_services(server, core, agents, advertised, certificates.ca)
+        checks = await add_services(server, core, agents, advertised, certificates.served.ca)
         await server.start()
 
-        local = advertised if settings.advertise else join_address(_WILDCARDS.get(host, host), port)
-        await _write_operator_config(core, state / FILE_NAME, local, certificates.ca)
+        by_name = settings.advertise or settings.tls
+        local = advertised if by_name else join_address(_WILDCARDS.get(host, host), port)
+        await _write_operator_config(core, state / FILE_NAME, local, certificates.served.ca)
         log.info("listening on %s; agents dial %s", join_address(host, port), advertised)
         log.info("metrics at http://%s/metrics", http.address)
         access = " (plain HTTP; it asks for a viewer's secret)" if http.needs_credential else ""
         log.info("the fleet page is at http://%s/%s", http.address, access)
         log.info("the operator's credential is in %s", state / FILE_NAME)
 
-        tasks = [
-            asyncio.create_task(task)
-            for task in (stop.wait(), core.keep_time(), agents.drop_silent_streams())
-        ]
+        notifier.status(f"Listening on {join_address(host, port)}")
+        notifier.ready()
+
+        chores = (
+            core.keep_time(),
+            core.drainer.run(),
+            agents.drop_silent_streams(),
+            certificates.keep_fresh(),
+            notifier.keep_alive(),
+        )
+        tasks = [asyncio.create_task(task) for task in (stop.wait(), *chores)]
+        for task in tasks:
+            task.add_done_callback(functools.partial(_stop_if_it_crashed, core))
         await asyncio.wait([tasks[0], core.failure], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        notifier.stopping()
         for task in tasks:
             task.cancel()
         await checks.enter_graceful_shutdown()
@@ -84,12 +105,23 @@ async def serve(settings: Settings) -> None:
             raise Stopped(f"cannot go on: {cause}. Agents keep their results until the collector is back.")
 
 
-def _listen(server: grpc.aio.Server, address: tuple[str, int], certificates: tls.Certificates) -> int:
-    credentials = grpc.ssl_server_credentials(
-        [(certificates.server_key.encode(), certificates.server.encode())]
-    )
+def _stop_if_it_crashed(core: Core, task: asyncio.Task[object]) -> None:
+    """A collector that has lost one of its chores would look well, and a restart mends it."""
+    if not task.cancelled() and (error := task.exception()) and not core.failure.done():
+        core.failure.set_result(error)
+
+
+def _certificates(settings: Settings) -> tls.Certificates:
     try:
-        return server.add_secure_port(join_address(*address), credentials)
+        host, _ = split_address(_advertised(settings.advertise, *settings.listen))
+        return tls.Certificates(Authority(settings.state, tls.now()), settings.tls, host)
+    except ValueError as error:
+        raise StateError(str(error)) from None
+
+
+def _listen(server: grpc.aio.Server, address: tuple[str, int], certificates: tls.Certificates) -> int:
+    try:
+        return server.add_secure_port(join_address(*address), certificates.credentials())
     except RuntimeError:
         raise StateError(
             f"cannot listen on {join_address(*address)}: it is in use, or not an address of this host. "

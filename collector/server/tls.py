@@ -1,73 +1,91 @@
-"""The collector's own CA, and the certificate that it serves."""
+"""The certificates that the collector serves, kept fresh without a restart."""
 
+import asyncio
 import datetime
-from dataclasses import dataclass, field
-from pathlib import Path
+import logging
+import queue
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+import grpc
 
-from rackproof.channel import SERVER_NAME
-from rackproof.state import StateError, write_private
+from collector.server.authority import LASTS, Authority, Certificate
+from collector.server.site_certificate import SiteFiles
 
-# A node whose clock is years out must still connect, if only so that someone can see that it is.
-_VALID_FROM = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
-_VALID_FOR = datetime.timedelta(days=20 * 365)
+_RENEW_AFTER = datetime.timedelta(days=30)
+_WARN_BEFORE = datetime.timedelta(days=14)
+_CHECK_SECONDS = 10
+
+log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+def now() -> datetime.datetime:
+    return datetime.datetime.now(datetime.UTC)
+
+
 class Certificates:
-    ca: str
-    server: str
-    server_key: str = field(repr=False)
+    """The site's, if there is one, and our own for clients that ask for it by name.
 
+    So nodes that joined before the site brought its certificate go on connecting.
+    """
 
-def establish(state: Path) -> Certificates:
-    """The CA is made once. The server's key is new at every start, and never on disk."""
-    path = state / "ca.pem"
-    if not path.exists():
-        key = ec.generate_private_key(ec.SECP256R1())
-        name = _name("Rackproof CA")
-        builder = _builder(name, name, key).add_extension(x509.BasicConstraints(ca=True, path_length=0), True)
-        write_private(path, _key_pem(key) + _pem(builder.sign(key, hashes.SHA256())))
-    try:
-        ca = x509.load_pem_x509_certificate(path.read_bytes())
-        ca_key = serialization.load_pem_private_key(path.read_bytes(), None)
-    except (OSError, ValueError):
-        ca_key = None
-    if not isinstance(ca_key, ec.EllipticCurvePrivateKey):
-        raise StateError(
-            f"cannot read the CA in {path}. Restore it: with a new one, every node must join again."
-        )
-    key = ec.generate_private_key(ec.SECP256R1())
-    builder = (
-        _builder(_name(SERVER_NAME), ca.subject, key)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), False)
-        .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
-    )
-    return Certificates(_pem(ca), _pem(builder.sign(ca_key, hashes.SHA256())), _key_pem(key))
+    def __init__(self, authority: Authority, files: SiteFiles | None, host: str) -> None:
+        """`host` is the one in tokens. Raises ValueError if the site's files cannot be served."""
+        self._authority, self._files, self._host = authority, files, host
+        self._own = authority.issue(now())
+        self._site = files.load(host) if files else None
+        self._changes: queue.SimpleQueue[grpc.ServerCertificateConfiguration] = queue.SimpleQueue()
+        self._complaints: set[str] = set()
 
+    @property
+    def served(self) -> Certificate:
+        """The one that new tokens and credentials expect."""
+        return self._site or self._own
 
-def _name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+    def credentials(self) -> grpc.ServerCredentials:
+        return grpc.dynamic_ssl_server_credentials(self._configuration(), self._take_change)  # type: ignore[arg-type]
 
+    async def keep_fresh(self) -> None:
+        while True:
+            await asyncio.to_thread(self.refresh, now())
+            await asyncio.sleep(_CHECK_SECONDS)
 
-def _builder(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
-) -> x509.CertificateBuilder:
-    until = datetime.datetime.now(datetime.UTC) + _VALID_FOR
-    return x509.CertificateBuilder(
-        issuer, subject, key.public_key(), x509.random_serial_number(), _VALID_FROM, until
-    )
+    def refresh(self, when: datetime.datetime) -> None:
+        """Connections that are open are not touched."""
+        before = self._own, self._site
+        if not LASTS - _RENEW_AFTER < self._own.expires - when <= LASTS + _RENEW_AFTER:
+            self._own = self._authority.issue(when)
+        if self._files and self._site:
+            self._site = self._reloaded(self._files, self._site, when)
+        if (self._own, self._site) != before:
+            self._changes.put(self._configuration())
+            log.info("renewed a certificate; the one served lasts until %s", self.served.expires.date())
 
+    def _reloaded(self, files: SiteFiles, current: Certificate, when: datetime.datetime) -> Certificate:
+        complaints = set()
+        try:
+            fresh = files.load(self._host)
+            if fresh.ca != current.ca:
+                raise ValueError(
+                    f"{files.certificate} is now under another CA, which nodes may not trust. "
+                    "Give the agents --ca with both, and then restart the collector."
+                )
+            current = fresh
+        except ValueError as error:
+            complaints.add(f"keeping the certificate in use: {error}")
+        if (left := current.expires - when) < _WARN_BEFORE:
+            ends = "has expired" if left.days < 0 else f"expires within {left.days + 1} days"
+            complaints.add(f"the certificate in use {ends}. Renew {files.certificate}.")
+        for complaint in sorted(complaints - self._complaints):
+            log.warning("%s", complaint)
+        self._complaints = complaints
+        return current
 
-def _pem(certificate: x509.Certificate) -> str:
-    return certificate.public_bytes(serialization.Encoding.PEM).decode()
+    def _configuration(self) -> grpc.ServerCertificateConfiguration:
+        served = filter(None, (self._site, self._own))
+        return grpc.ssl_server_certificate_configuration([(c.key.encode(), c.chain.encode()) for c in served])
 
-
-def _key_pem(key: ec.EllipticCurvePrivateKey) -> str:
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    ).decode()
+    def _take_change(self) -> grpc.ServerCertificateConfiguration | None:
+        """gRPC calls it from a thread of its own, before each handshake."""
+        latest = None
+        while not self._changes.empty():
+            latest = self._changes.get()
+        return latest

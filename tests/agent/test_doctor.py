@@ -84,7 +84,25 @@ def test_a_healthy_node_has_nothing_wrong_or_unchecked(well, vendor):
 
     checks = examine(node)
 
-    assert having(checks, "ok") == doctor.CHECKS.keys() - ({"gpu_tools"} if vendor == "nvidia" else set())
+    beside_the_point = {"image", "gpu_tools"} if vendor == "nvidia" else {"image"}
+    assert having(checks, "ok") == doctor.CHECKS.keys() - beside_the_point
+
+
+def test_a_node_with_torch_only_in_an_image_needs_an_engine_and_no_torch(well, tmp_path, monkeypatch):
+    node = well()
+    shutil.rmtree(node.bin / "torch")
+    (tmp_path / "agent.yaml").write_text("image: team/torch:2\nlabel: {rack: r1}\ngpus: 0\n")
+    monkeypatch.setenv("RACKPROOF_AGENT_SETTINGS", str(tmp_path / "agent.yaml"))
+    monkeypatch.setenv("PATH", str(node.bin))
+
+    checks = examine(node)
+    assert having(checks, "problem") == {"image"}
+    assert "finds none on its PATH" in checks["image"]["detail"]
+
+    add_program(node, "docker", "echo sha256:ab")
+    checks = examine(node)
+    assert having(checks, "problem") == set()
+    assert checks["image"]["detail"] == "docker has team/torch:2"
 
 
 def test_a_plain_cpu_machine_without_torch_is_not_an_error(well):

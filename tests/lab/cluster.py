@@ -63,6 +63,7 @@ class Cluster(contextlib.AbstractContextManager):
         self.address, self.http = f"{host}:0", "127.0.0.1:0"
         self.processes = {}
         self.environment = {**os.environ, "PYTHONPATH": str(PLUGINS), "RACKPROOF_CONFIG": str(self.config)}
+        self.environment |= {f"RACKPROOF_{name}_SETTINGS": os.devnull for name in ("AGENT", "COLLECTOR")}
 
     def __exit__(self, *_):
         for process in self.processes.values():

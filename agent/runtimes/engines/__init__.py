@@ -12,27 +12,30 @@ from workloads.rank.errors import Unprepared
 _KINDS: dict[str, type[Engine]] = {kind.name: kind for kind in (Podman, Docker, Apptainer)}
 
 
-async def obtain(image: str, chosen: str, pull: str, state: Path) -> tuple[Engine, Image]:
-    """The first engine that has the image, or else the first that works, which pulls it."""
+async def look(image: str, chosen: str, state: Path) -> tuple[Engine, Image | None]:
+    """The first engine that has the image, or else the first that works."""
     working: list[Engine] = []
     problems = []
     for engine in _installed(image, chosen, state):
         try:
-            found = await engine.find(image)
+            if found := await engine.find(image):
+                return engine, found
+            working.append(engine)
         except Unprepared as problem:
             problems.append(str(problem))
-            continue
-        if found and pull != "always":
-            return engine, found
-        working.insert(0 if found else len(working), engine)
-        if found:
-            break
     if not working:
         raise Unprepared(" ".join(problems))
+    return working[0], None
+
+
+async def obtain(image: str, chosen: str, pull: str, state: Path) -> tuple[Engine, Image]:
+    engine, found = await look(image, chosen, state)
+    if found and pull != "always":
+        return engine, found
     if pull == "never":
-        names = " or ".join(engine.name for engine in working)
-        raise Unprepared(f"{names} does not have the image {image}. Load it here, or drop `pull: never`.")
-    engine = working[0]
+        raise Unprepared(
+            f"{engine.name} does not have the image {image}. Load it here, or drop `pull: never`."
+        )
     await engine.pull(image)
     if found := await engine.find(image):
         return engine, found

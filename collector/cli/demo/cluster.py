@@ -17,6 +17,8 @@ from rackproof.v1 import operator_pb2 as pb
 
 _START_SECONDS = 120
 _STOP_SECONDS = 15
+# Those under /etc are for the real collector or agent of this host.
+_NO_SETTINGS = ("--settings", os.devnull)
 
 
 class LocalCluster:
@@ -59,7 +61,7 @@ class LocalCluster:
         with (self.folder / f"{name}.log").open("wb") as log:
             self.processes[name] = subprocess.Popen(
                 # -P, or a folder named `agent` in the current one would be run instead.
-                [sys.executable, "-P", "-m", *command, "--state", self.folder / name],
+                [sys.executable, "-P", "-m", *command, "--state", self.folder / name, *_NO_SETTINGS],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
