@@ -1,0 +1,9 @@
+"""How reaching a host, or running a command on it, can fail."""
+
+
+class SshError(Exception):
+    """Says what went wrong and what to do. It never names the host, so that hosts group by cause."""
+
+
+class Transient(SshError):
+    """Another try may succeed."""
