@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTO_BIN := $(CURDIR)/.venv-proto/bin
 
-.PHONY: install demo test lint bench proto proto-check
+.PHONY: install demo test lint bench proto proto-check proto-release
 
 install: .venv/.installed
 
@@ -41,6 +41,11 @@ proto: .venv-proto/.installed
 
 proto-check: .venv-proto/.installed
 	cd proto && $(PROTO_BIN)/buf lint && $(PROTO_BIN)/buf format --diff --exit-code
+	cd proto && $(PROTO_BIN)/buf breaking --against released.binpb
 	@fresh=$$(mktemp -d) && trap 'rm -rf "$$fresh"' EXIT && $(call generate,$$fresh) && \
 	diff -r -x '*.proto' -x __init__.py -x __pycache__ rackproof/v1 "$$fresh/rackproof/v1" || \
 	{ echo "The generated code is stale: run make proto." >&2; exit 1; }
+
+# What is released may only be added to. A file stands for it, since a checkout may have no history.
+proto-release: proto-check
+	cd proto && $(PROTO_BIN)/buf build --exclude-source-info --output released.binpb
