@@ -16,6 +16,7 @@ from agent.jobs.supervisor import Supervisor
 from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.spool import Spool
+from agent.standing import StandingFile
 from agent.uploads import Uploader
 from rackproof.channel import LONGEST_BACKOFF_SECONDS, bearer
 from rackproof.join_token import JoinToken
@@ -57,13 +58,14 @@ class Link:
     ) -> None:
         self._state, self._identity, self._token = state, identity, token
         self._node, self._supervisor, self._spool, self._outgoing = node, supervisor, spool, outgoing
-        self._notifier = notifier
+        self._notifier, self._standing = notifier, StandingFile(state)
         self._instance = secrets.token_hex(8)
         self._failures = 0
         self._last_complaint = ""
 
     async def run(self) -> None:
         """Returns never. Raises `Refused`."""
+        self._standing.forget()
         while True:
             async with self._identity.dial() as channel:
                 stub = AgentServiceStub(channel)
@@ -126,6 +128,8 @@ class Link:
                     self._obey(message)
             except grpc.aio.AioRpcError:
                 pass  # The status is read below, as it is when the collector closes the stream itself.
+            finally:
+                self._standing.forget()
             for helper in helpers:
                 helper.cancel()
         return await stream.code(), await stream.details() or "the collector closed the stream"
@@ -156,5 +160,7 @@ class Link:
                 self._supervisor.start(message.start)
             case "stop":
                 self._supervisor.stop(message.stop.job)
+            case "standing":
+                self._standing.keep(message.standing, self._identity.name)
             case "acknowledge":
                 self._spool.acknowledge(message.acknowledge.sequence)

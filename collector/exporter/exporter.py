@@ -9,7 +9,7 @@ from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
-from collector.exporter import findings, schedules
+from collector.exporter import drains, findings, schedules
 from collector.exporter.exposition import Exposition, Sample, template
 from collector.model import JobState, Verdict
 from collector.scheduling.fleet import Node
@@ -29,6 +29,7 @@ class Exporter:
         nodes = list(core.fleet.values())
         exposition.add(self._own())
         exposition.add(schedules.samples(core))
+        exposition.add(drains.samples(core.drainer))
         exposition.add(findings.samples(list(core.memory.open.values()), (node.name for node in nodes)))
         for node in nodes:
             if not core.credentials.of_node(node.name):

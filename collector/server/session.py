@@ -47,6 +47,7 @@ class Session:
             node.outlet = self._send
             core.nodes.save(node)
             node.send(pb.ConnectResponse(welcome=welcome))
+            core.drainer.greet(node)
             core.scheduler.on_hello(node, hello.jobs, now)
         log.info("%s connected", node.name)
 

@@ -76,6 +76,14 @@ class Slurm(Daemons):
         """As sinfo words them: idle, allocated, draining, drained, down."""
         return dict(line.split() for line in self.ask("sinfo", "-hNo", "%N %T").splitlines())
 
+    def reasons(self):
+        """Of the nodes that are drained, down or failing."""
+        rows = self.ask("sinfo", "-hN", "--partition=lab", "--states=drain,down,fail", "--format=@@%N %E")
+        return dict(row.strip().split(" ", 1) for row in rows.split("@@")[1:])
+
+    def update(self, node, *changes):
+        self.ask("scontrol", "update", f"NodeName={node}", *changes)
+
     def cluster(self, folder):
         """Its collector and its agents reach this Slurm."""
         cluster = self.network.cluster(folder)

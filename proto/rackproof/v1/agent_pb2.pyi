@@ -107,6 +107,7 @@ class ConnectResponse(_message.Message):
     START_FIELD_NUMBER: _builtins.int
     STOP_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGE_FIELD_NUMBER: _builtins.int
+    STANDING_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome: ...
     @_builtins.property
@@ -117,6 +118,8 @@ class ConnectResponse(_message.Message):
     def stop(self) -> Global___Stop: ...
     @_builtins.property
     def acknowledge(self) -> Global___Acknowledge: ...
+    @_builtins.property
+    def standing(self) -> Global___Standing: ...
     def __init__(
         self,
         *,
@@ -125,12 +128,13 @@ class ConnectResponse(_message.Message):
         start: Global___Start | None = ...,
         stop: Global___Stop | None = ...,
         acknowledge: Global___Acknowledge | None = ...,
+        standing: Global___Standing | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "body", b"body", "prepare", b"prepare", "start", b"start", "stop", b"stop", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "body", b"body", "prepare", b"prepare", "standing", b"standing", "start", b"start", "stop", b"stop", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "body", b"body", "prepare", b"prepare", "start", b"start", "stop", b"stop", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["acknowledge", b"acknowledge", "body", b"body", "prepare", b"prepare", "standing", b"standing", "start", b"start", "stop", b"stop", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "prepare", "start", "stop", "acknowledge"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "prepare", "start", "stop", "acknowledge", "standing"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -322,6 +326,58 @@ class Welcome(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Welcome: _TypeAlias = Welcome  # noqa: Y015
+
+@_typing.final
+class Standing(_message.Message):
+    """What the collector has decided about the node in Slurm, for its health check. A stream starts out
+    healthy. Any other state is repeated at least once a minute, and lapses when it is not.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _State:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _StateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Standing._State.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        STATE_UNSPECIFIED: Standing._State.ValueType  # 0
+        STATE_HEALTHY: Standing._State.ValueType  # 1
+        """Also a node with findings that is not to be drained, because of the cap for one."""
+        STATE_DRAINING: Standing._State.ValueType  # 2
+        """It is to be drained, which the collector could not do itself."""
+        STATE_DRAINED: Standing._State.ValueType  # 3
+        STATE_RESUMING: Standing._State.ValueType  # 4
+        """Its drain is to be lifted, which the collector could not do itself."""
+
+    class State(_State, metaclass=_StateEnumTypeWrapper): ...
+    STATE_UNSPECIFIED: Standing.State.ValueType  # 0
+    STATE_HEALTHY: Standing.State.ValueType  # 1
+    """Also a node with findings that is not to be drained, because of the cap for one."""
+    STATE_DRAINING: Standing.State.ValueType  # 2
+    """It is to be drained, which the collector could not do itself."""
+    STATE_DRAINED: Standing.State.ValueType  # 3
+    STATE_RESUMING: Standing.State.ValueType  # 4
+    """Its drain is to be lifted, which the collector could not do itself."""
+
+    STATE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    state: Global___Standing.State.ValueType
+    reason: _builtins.str
+    """For Slurm's reason field: one line of printable ASCII."""
+    def __init__(
+        self,
+        *,
+        state: Global___Standing.State.ValueType = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Standing: _TypeAlias = Standing  # noqa: Y015
 
 @_typing.final
 class Prepare(_message.Message):
