@@ -143,6 +143,14 @@ groups:
         labels: {symptom: collector_disk}
         expr: min(rackproof_store_free_bytes) < 2 * 2 ^ 30
 
+      - record: rackproof:symptom:seen
+        labels: {symptom: drain_held_back}
+        expr: max(rackproof_slurm_drains{state="held_back"}) > 0
+
+      - record: rackproof:symptom:seen
+        labels: {symptom: drain_failing}
+        expr: group(rackproof_slurm_up == 0 or rackproof_slurm_drains{state=~"draining|resuming|unknown"} > 0)
+
       # 2. Filters.
 
       # Drained and retired nodes are left out. While we are blind every symptom keeps its last value,
@@ -162,7 +170,9 @@ groups:
       - record: rackproof:symptom:widespread
         expr: |
           count by (symptom, cause, about) (
-            rackproof:symptom:standing{symptom!~"fleet_regression|software_fault|schedule_failing|collector_disk"}
+            rackproof:symptom:standing{
+              symptom!~"fleet_regression|software_fault|schedule_failing|collector_disk|drain_held_back|drain_failing"
+            }
           ) >= 5 >= scalar(rackproof:nodes:in_service) / 10
 
       # An alert that was firing before its fault spread goes on, since ending it would read as a repair.
@@ -357,6 +367,37 @@ groups:
           description: It could not start, was still running from the time before, or measured nothing.
           command: collector schedules list
           runbook_url: "{{ $externalURL }}/user/runbook.html#rackproofschedulefailing"
+
+      - alert: RackproofDrainHeldBack
+        expr: rackproof:symptom:isolated{symptom="drain_held_back"}
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The cap on drains keeps {{ $value }} bad node{{ if gt $value 1.0 }}s{{ end }} in service in Slurm
+          description: >-
+            {{- range $index, $one := query "rackproof_node_slurm_drain{state='held_back'}" | sortByLabel "node" }}
+            {{- if lt $index 20 }}{{ if $index }}, {{ end }}{{ .Labels.node }}
+            {{- else if eq $index 20 }} and others{{ end }}
+            {{- end }} can still get jobs.
+            {{- range query "rackproof_slurm_drain_limit" }} The cap is {{ .Value }}.{{ end }}
+          command: sinfo --list-reasons --format='%N %E'
+          runbook_url: "{{ $externalURL }}/user/runbook.html#rackproofdrainheldback"
+
+      # The delay leaves time for a health check to do what the collector may not.
+      - alert: RackproofDrainFailing
+        expr: rackproof:symptom:isolated{symptom="drain_failing"}
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Rackproof cannot drain or resume nodes in Slurm
+          description: >-
+            {{- range query "rackproof_slurm_up == 0" }}The collector cannot check Slurm's nodes. {{ end }}
+            {{- range query "rackproof_slurm_drains{state='draining'} > 0" }}Waiting to be drained: {{ .Value }}. {{ end }}
+            {{- range query "rackproof_slurm_drains{state='resuming'} > 0" }}Waiting to be resumed: {{ .Value }}. {{ end }}
+            {{- range query "rackproof_slurm_drains{state='unknown'} > 0" }}Unknown to Slurm: {{ .Value }}. {{ end -}}
+            The collector's log says why.
+          command: journalctl --unit rackproof-collector --grep Slurm
+          runbook_url: "{{ $externalURL }}/user/runbook.html#rackproofdrainfailing"
 
       - alert: RackproofManyAgentsDown
         expr: rackproof:symptom:widespread{symptom="agent_down"}
