@@ -167,7 +167,7 @@ class Drainer:
         """Each pass renews the standings of these few nodes. All others are healthy, and hear nothing."""
         before = self._standings
         self._standings = {
-            name: Standing(state=_STANDINGS[decision.positions[name]], reason=decision.reasons.get(name))
+            name: Standing(state=_STANDINGS[decision.positions[name]], reason=decision.reasons.get(name, ""))
             for name in decision.at(*_STANDINGS)
         }
         healthy = Standing(state=Standing.STATE_HEALTHY)

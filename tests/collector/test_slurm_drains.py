@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import re
 
 import pytest
 
@@ -17,6 +18,7 @@ from collector.store.credentials import Role
 from collector.store.database import open_database
 from collector.verdicts.finding import About, Kind
 from tests.collector.test_exported_findings import CRASH
+from tests.deploy.test_rules import RULES
 from tests.lab import slurm
 from tests.lab.cluster import wait_for
 
@@ -100,6 +102,8 @@ def test_the_worst_nodes_are_drained_up_to_the_cap_and_a_repair_makes_room(colle
     metrics = Exporter(collector.core).render().decode()
     assert 'rackproof_slurm_drains{state="held_back"} 1.0' in metrics
     assert 'rackproof_node_slurm_drain{node="n1",state="held_back"} 1.0' in metrics
+    read_by_alerts = set(re.findall(r"rackproof\w*_slurm_\w+", RULES.read_text()))
+    assert read_by_alerts == set(re.findall(r"^# TYPE (\w+_slurm_\w+)", metrics, re.M))
 
     assert collector.finds(*slow, finding(3, "n3"), finding(4, "n4")) == {"n2": ours(2), "n3": ours(3)}
     assert collector.finds(*slow, *shared) == {"n1": ours(1), "n2": ours(2)}

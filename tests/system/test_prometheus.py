@@ -98,6 +98,7 @@ def test_a_scrape_with_every_family_is_clean_and_has_what_the_rules_read(trouble
     read = set(re.findall(r"rackproof_\w+", " ".join(queries))) - {"rackproof_quantity"}
     for stem in ("rackproof_regression", "rackproof_shared_regression"):  # A template completes these.
         read = read - {stem} | {f"{stem}_{end}" for end in ("ratio", "value", "reference")}
+    read = {name for name in read if "_slurm_" not in name}  # test_slurm_drains.py has a Slurm to show them.
 
     checked = subprocess.run(
         ["promtool", "check", "metrics"], input=scrape, text=True, capture_output=True, check=False
