@@ -20,11 +20,11 @@ Hosts = Annotated[
 ]
 Jump = Annotated[
     str | None,
-    typer.Option("--jump", "-J", metavar="[USER@]HOST[:PORT]", help="A jump host, or several with commas."),
+    typer.Option("--jump", metavar="[USER@]HOST[:PORT]", help="A jump host, or several with commas."),
 ]
-User = Annotated[str | None, typer.Option("--user", "-l", metavar="NAME", help="Log in as this user.")]
+User = Annotated[str | None, typer.Option("--user", metavar="NAME", help="Log in as this user.")]
 Identity = Annotated[
-    Path | None, typer.Option("--identity", "-i", metavar="FILE", help="Log in with this private key.")
+    Path | None, typer.Option("--identity", metavar="FILE", help="Log in with this private key.")
 ]
 Port = Annotated[
     int | None, typer.Option("--port", min=1, max=65535, metavar="N", help="The hosts' SSH port.")
@@ -74,8 +74,10 @@ def options(
     sudo_password_file: Path | None = None,
 ) -> "Options":
     from collector.cli import prompts
+    from collector.ssh.errors import SshError
     from collector.ssh.hosts import Host, read_jumps
     from collector.ssh.options import Options
+    from collector.ssh.routes import Router
 
     try:
         jumps = read_jumps(jump) if jump else ()
@@ -90,7 +92,7 @@ def options(
     if ssh_config:
         _read("--ssh-config", ssh_config)
     password = _password(sudo_password_file) if sudo_password_file else None
-    return Options(
+    chosen = Options(
         jump=jumps,
         user=user,
         port=port,
@@ -103,6 +105,11 @@ def options(
         sudo_password=lambda: password or prompts.secret("Password for sudo on the hosts: "),
         ask=prompts.secret if prompts.has_terminal() else None,
     )
+    try:
+        Router(chosen).route(Host("host"))  # A mistake in the configuration is no host's fault.
+    except SshError as error:
+        raise Failure(str(error)) from None
+    return chosen
 
 
 def seconds(option: str, text: str) -> float:

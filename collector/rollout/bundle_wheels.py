@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from collector.rollout.bundle_archive import File, Files, stays_inside
 from collector.rollout.bundle_target import BundleError, Target
@@ -44,13 +44,19 @@ def fetch(target: Target, wheels: Path | None, scratch: Path) -> list[Path]:
     if wheels and not wheels.is_dir():
         raise BundleError(f"{wheels} is not a folder of wheels")
     pins = {name: f"{name}=={version}" for name, version in installed_versions(target).items()}
-    source = ["--no-index", "--find-links", str(wheels.absolute())] if wheels else []
+    source = ["--isolated", "--no-index", "--find-links", str(wheels.absolute())] if wheels else []
+    wanted = requirements()
     folder, constraints = scratch / "wheels", scratch / "constraints.txt"
     while True:
         constraints.write_text("\n".join(pins.values()))
-        failure = _download(target, [*source, "-c", str(constraints), "--dest", str(folder)])
+        failure = _download(target, [*source, "-c", str(constraints), "--dest", str(folder)], wanted)
         if failure is None:
-            return sorted(folder.glob("*.whl"))
+            found = sorted(folder.glob("*.whl"))
+            if not (missing := [need for need in _missing(found, target) if need not in wanted]):
+                return found
+            wanted += missing
+            shutil.rmtree(folder)
+            continue
         # Each retry of an index that does not answer would take minutes.
         offline = re.search(r"Retrying|ConnectionError|ProxyError|SSLError", failure)
         blamed = re.search(r"(?:No matching distribution found for|\(constraint\)) ([\w.-]+)", failure)
@@ -87,7 +93,19 @@ def _needs(declared: Iterable[str], target: Target) -> list[Requirement]:
     return [need for need in needs if not need.marker or need.marker.evaluate(target.markers)]
 
 
-def _download(target: Target, arguments: Sequence[str]) -> str | None:
+def _missing(wheels: Sequence[Path], target: Target) -> list[Requirement]:
+    """pip judges a requirement's condition by the Python that it runs on, not by the nodes'."""
+    have = {parse_wheel_filename(wheel.name)[0] for wheel in wheels}
+    packages = importlib.metadata.distributions(path=[str(wheel) for wheel in wheels])
+    needs = [need for package in packages for need in _needs(package.requires or [], target)]
+    return [
+        Requirement(f"{need.name}{need.specifier}")
+        for need in needs
+        if canonicalize_name(need.name) not in have
+    ]
+
+
+def _download(target: Target, arguments: Sequence[str], wanted: Sequence[Requirement]) -> str | None:
     """What pip said, if it failed."""
     command = [
         *_pip(),
@@ -95,7 +113,7 @@ def _download(target: Target, arguments: Sequence[str]) -> str | None:
         *("--implementation=cp", f"--python-version={target.python}"),
         *(f"--platform={platform}" for platform in target.platforms),
         *arguments,
-        *map(str, requirements()),
+        *map(str, wanted),
     ]
     pip = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     return pip.stdout + pip.stderr if pip.returncode else None

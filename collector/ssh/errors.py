@@ -7,3 +7,7 @@ class SshError(Exception):
 
 class Transient(SshError):
     """Another try may succeed."""
+
+
+class Busy(Transient):
+    """sshd drops connections at random while too many are logging in, so several tries are worth it."""

@@ -109,9 +109,18 @@ def _hostfile(text: str, name: str) -> Iterator[Host]:
             lists_hosts = not heading["kind"]
         elif lists_hosts and not line.startswith((";", "//")):
             try:
-                yield from _line(line)
+                yield from _paired(_line(line), line)
             except ValueError as error:
                 raise ValueError(f"{name}:{number}: {error}") from None
+
+
+def _paired(hosts: list[Host], line: str) -> list[Host]:
+    """An address beside a name and its aliases, as in /etc/hosts, is one host."""
+    addresses = [host.name for host in hosts if _is_address(host.name)]
+    named = [host for host in hosts if host.name not in addresses]
+    if len(addresses) == 1 and named and not re.search(r"[,\[]", line):
+        return [dataclasses.replace(named[0], address=addresses[0])]
+    return hosts
 
 
 def _line(line: str) -> list[Host]:

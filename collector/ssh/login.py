@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import asyncssh
 
 from collector.ssh import host_keys
-from collector.ssh.errors import SshError, Transient
+from collector.ssh.errors import Busy, SshError, Transient
 from collector.ssh.options import Options
 from collector.ssh.routes import Route
 
@@ -118,7 +118,7 @@ def _explain(error: Exception, route: Route, *, known: bool) -> SshError:
         case asyncssh.ChannelOpenError():
             return _from_jump_host(error)
         case asyncssh.ConnectionLost() | ConnectionResetError() | BrokenPipeError():
-            return Transient("its ProxyCommand ended. Try it with ssh." if route.proxied else _HUNG_UP)
+            return Transient("its ProxyCommand ended. Try it with ssh.") if route.proxied else Busy(_HUNG_UP)
         case socket.gaierror():
             return (Transient if error.errno == socket.EAI_AGAIN else SshError)(_NO_NAME)
         case OSError() if error.filename:

@@ -22,7 +22,8 @@ class Options:
     accept_new_host_keys: bool = False
     parallel: int = 64
     connect_timeout: float = 20
-    retries: int = 2
+    retries: int = 5
+    """Of a busy sshd. A host that seems down is tried again once."""
     sudo_password: Callable[[], str | None] | None = None
     """Called once at most, in a thread, when a host's sudo first asks."""
     ask: Callable[[str], str | None] | None = None

@@ -14,7 +14,7 @@ from typing import Self, TypeVar
 
 import asyncssh
 
-from collector.ssh.errors import SshError, Transient
+from collector.ssh.errors import Busy, SshError, Transient
 from collector.ssh.hosts import Host
 from collector.ssh.login import log_in
 from collector.ssh.options import Options
@@ -37,6 +37,9 @@ class Pool:
         self.options = options = options or Options()
         self._router = Router(options)
         self._remotes: dict[Host, Remote] = {}
+        self._routes: dict[Host, Route] = {}
+        self._users: dict[Route, set[Host | None]] = collections.defaultdict(set)
+        """Two names may lead to one connection. None stands for the hosts behind a jump host."""
         self._connections: dict[Route, asyncio.Task[Connection]] = {}
         self._failed_at: dict[Route, float] = {}
         self._logins: dict[object, asyncio.Semaphore] = collections.defaultdict(
@@ -75,17 +78,25 @@ class Pool:
     async def connect(self, host: Host) -> Remote:
         """The same Remote each time. Raises SshError."""
         if host not in self._remotes:
-            connection = functools.partial(self._connection, self._router.route(host))
+            route = self._routes[host] = self._router.route(host)
+            self._users[route].add(host)
+            connection = functools.partial(self._connection, route)
             await connection()
             self._remotes.setdefault(host, Remote(host, connection, self._password))
         return self._remotes[host]
 
     async def each(
-        self, hosts: Iterable[Host], function: Callable[[Remote], Awaitable[T]]
+        self,
+        hosts: Iterable[Host],
+        function: Callable[[Remote], Awaitable[T]],
+        *,
+        on_error: Callable[[Host, SshError], None] | None = None,
+        hang_up: bool = False,
     ) -> dict[Host, T | SshError]:
         """What `function` returned for each host, or the SshError that stopped it, in the order given.
 
-        Any other exception is a bug. It is raised once every other host has finished.
+        Any other exception is a bug. It is raised once every other host has finished. `hang_up` is for a
+        last visit: each open connection costs a jump host one of its limited files.
         """
         slots = asyncio.Semaphore(self.options.parallel)
 
@@ -94,11 +105,24 @@ class Pool:
                 try:
                     return await function(await self.connect(host))
                 except SshError as error:
+                    if on_error:
+                        on_error(host, error)
                     return error.with_traceback(None)  # Whose frames hold the command's output.
+                finally:
+                    if hang_up:
+                        self._hang_up(host)
 
         visits = {host: asyncio.create_task(visit(host)) for host in dict.fromkeys(hosts)}
         await asyncio.gather(*visits.values(), return_exceptions=True)
         return {host: task.result() for host, task in visits.items()}
+
+    def _hang_up(self, host: Host) -> None:
+        if self._remotes.pop(host, None):
+            route = self._routes.pop(host)
+            self._users[route].remove(host)
+            task = self._connections[route]
+            if not self._users[route] and task.done() and not task.exception():
+                self._connections.pop(route).result().close()
 
     async def _connection(self, route: Route, *, jump: bool = False) -> Connection:
         task = self._connections.get(route)
@@ -123,14 +147,15 @@ class Pool:
             try:
                 async with self._logins[server]:
                     return await log_in(route, tunnel, self.options, ask)
-            except Transient:
-                if attempt == self.options.retries:
+            except Transient as error:
+                if attempt >= (self.options.retries if isinstance(error, Busy) else 1):
                     self._failed_at[route] = time.monotonic()
                     raise
             await asyncio.sleep(2**attempt * random.uniform(0.25, 0.75))
             attempt += 1
 
     async def _tunnel(self, route: Route) -> Connection:
+        self._users[route].add(None)
         try:
             return await self._connection(route, jump=True)
         except SshError as error:

@@ -116,7 +116,11 @@ class Remote:
 
         async def attempt(password: str) -> bool:
             _write(channel, password.encode(errors="surrogateescape") + b"\n")
-            return not await prompted(2) and b"incorrect password" not in session.stderr.preamble
+            if await prompted(2) or (session.closed and b"incorrect password" in session.stderr.preamble):
+                return False
+            if not session.started:
+                raise self._why_not_started(channel, session, prompt)
+            return True
 
         try:
             _write(channel, line)
@@ -183,6 +187,7 @@ def _write(channel: Channel, data: bytes) -> None:
 
 async def _finish(channel: Channel, session: Session, source: BinaryIO, timeout: float | None) -> Result:
     began = time.monotonic()
+    _write(channel, shell.GO)
     try:
         # The host keeps the time limit itself. This is for a host that has hung.
         async with asyncio.timeout(timeout and timeout + shell.KILL_AFTER + 3):
@@ -199,8 +204,7 @@ async def _finish(channel: Channel, session: Session, source: BinaryIO, timeout:
     if status is None:
         raise SshError(_LOST)
     result = _result(session, status if status >= 0 else 128 - status)
-    # The host's clock began a little before ours.
-    if timeout and result.status in _STOPPED_BY_TIMEOUT and time.monotonic() - began > timeout - 1:
+    if timeout and result.status in _STOPPED_BY_TIMEOUT and time.monotonic() - began > 0.99 * timeout:
         raise TimedOut(timeout, result)
     return result
 

@@ -82,7 +82,9 @@ class Router:
         if not jumps and isinstance(found.tunnel, str):
             jumps = read_jumps(found.tunnel)
             # `Host *` with a ProxyJump also matches the jump host, which is then reached without itself.
-            jumps = tuple(itertools.takewhile(lambda jump: jump.name != host.name, jumps))
+            jumps = tuple(
+                itertools.takewhile(lambda jump: jump.name != host.name or (jump.port and not depth), jumps)
+            )
         if depth > _MOST_HOPS:
             raise ValueError("its jump hosts form a loop")
         via = self._route(jumps[-1], jumps[:-1], key, depth + 1) if jumps else None

@@ -8,13 +8,15 @@ import shlex
 from collections.abc import Sequence
 
 LOGIN_COMMAND = """exec /bin/sh -c 'IFS= read -r line && eval "$line"'"""
+GO = b"\n"
 KILL_AFTER = 2
 """Seconds between asking a command to stop and killing it."""
 
 # What came before the mark is from rc files or sudo. `timeout` gives the command a process group, and
 # passes signals on to all of it. The last shell is for built-ins such as ulimit.
 _START = (
-    'echo "$0 $$"; echo "$0 $$" >&2; limit=$1; shift; set -- /bin/sh -c \'"$@"\' sh "$@"; '
+    'echo "$0 $$"; echo "$0 $$" >&2; read -r go || exit; '
+    'limit=$1; shift; set -- /bin/sh -c \'"$@"\' sh "$@"; '
     f'command -v timeout >/dev/null && exec timeout -k {KILL_AFTER} "$limit" "$@"; exec "$@"'
 )
 
@@ -22,7 +24,7 @@ _START = (
 def command_line(
     argv: Sequence[str], mark: str, *, timeout: float | None, sudo_prompt: str | None, terminal: bool
 ) -> bytes:
-    """Prints `mark` and a process id on both streams once nothing but the command will read or write."""
+    """Prints `mark` and a process id on both streams, and runs the command only once it has read GO."""
     if not argv or any("\0" in argument for argument in argv):
         raise ValueError("a command needs a program, and cannot hold a NUL")
     command = shlex.join(["/bin/sh", "-c", _START, mark, f"{timeout or 0:f}", *argv])

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import asyncssh
+import psutil
 
 from tests.lab import needs
 from tests.lab.cluster import wait_for
@@ -39,8 +40,8 @@ exec "$@"
 """
 
 
-def make_key(path):
-    key = asyncssh.generate_private_key("ssh-ed25519")
+def make_key(path, kind="ed25519"):
+    key = asyncssh.generate_private_key({"ed25519": "ssh-ed25519", "ecdsa": "ecdsa-sha2-nistp256"}[kind])
     path.touch(0o600)
     key.write_private_key(path)
     key.write_public_key(f"{path}.pub")
@@ -65,8 +66,14 @@ class Sshd(contextlib.AbstractContextManager):
         self._start()
 
     def __exit__(self, *_):
+        self.drop_connections()
         self._process.terminate()
         self._process.wait(20)
+
+    def drop_connections(self):
+        for process in psutil.Process(self._process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
 
     @property
     def known_hosts_line(self):
