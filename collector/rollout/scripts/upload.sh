@@ -1,0 +1,26 @@
+# Unpacks the bundle on standard input. The running agent is not disturbed.
+# Given: release, interpreter.
+
+load='import sys; sys.path.append(sys.argv[1]); import agent.cli, agent.daemon, agent.doctor'
+
+main() {
+    local said
+    must "write to $top" mkdir -p $top/releases
+    draft=$(mktemp -d $top/releases/.upload.XXXXXX) || fail "cannot write to $top/releases"
+    trap 'rm -rf "$draft"' EXIT
+    said=$(tar -xzf - --no-same-owner -C "$draft" 2>&1) || fail "cannot unpack the bundle: ${said##*: }"
+    chmod 755 "$draft"
+    [[ ! $interpreter ]] || ln -s "$interpreter" "$draft/python"
+    # Loading it also compiles it, which the agent could not save and would repeat at every start.
+    choose_user
+    find "$draft/lib" -type d -exec chown "$agent_uid" {} +
+    if ! said=$("${as_agent[@]}" "$draft/python" -I -S -c "$load" "$draft/lib" 2>&1); then
+        said=$(last_line "$said")
+        say broken "${said//"$draft"/$top/releases/$release}"
+        return
+    fi
+    must "write to $top" chown -hR 0:0 "$draft"
+    sync -f "$draft"
+    # Another deploy may have been quicker.
+    mv -T "$draft" "$top/releases/$release" 2>/dev/null || [[ -d $top/releases/$release ]]
+}
