@@ -53,6 +53,14 @@ class Exporter:
             count, labels = core.series.runs[verdict], {"verdict": verdict.value}
             yield Sample("rackproof_runs_total", "Runs that have ended.", count, labels)
         yield Sample("rackproof_measurements_total", "Measurements received.", core.series.measurements)
+        if certificate := core.series.certificate:
+            expiry, is_overdue = certificate
+            yield Sample(
+                "rackproof_certificate_expiry_timestamp_seconds", "When its certificate ends.", expiry
+            )
+            yield Sample(
+                "rackproof_certificate_overdue", "Whether that should have been renewed.", is_overdue
+            )
         with contextlib.suppress(OSError):
             size = sum(path.stat().st_size for path in core.state.glob("collector.db*"))
             yield Sample("rackproof_store_bytes", "The size of the database.", size)

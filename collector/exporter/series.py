@@ -43,6 +43,8 @@ class Series:
         self.telemetry: dict[str, Snapshot] = {}
         self.runs: Counter[Verdict] = Counter()
         self.measurements = 0
+        self.certificate: tuple[float, bool] | None = None
+        """When the one that is served expires, and whether it should have been renewed by now."""
 
     def of_node(self, node: str, now: float) -> Iterator[tuple[Template, float]]:
         """Those that have not expired. It may be called on any thread."""

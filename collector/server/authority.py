@@ -16,6 +16,7 @@ from rackproof.state import StateError, write_private
 _VALID_FROM = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
 _CA_LASTS = datetime.timedelta(days=20 * 365)
 LASTS = datetime.timedelta(days=365)
+_LONGEST_NOTICE = datetime.timedelta(days=14)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,12 @@ class Certificate:
     key: str = field(repr=False)
     ca: str
     """What a client must trust."""
+    begins: datetime.datetime
     expires: datetime.datetime
+
+    def is_overdue(self, now: datetime.datetime) -> bool:
+        """Tools renew with a third of the time left, and some certificates last only a day."""
+        return self.expires - now < min(_LONGEST_NOTICE, (self.expires - self.begins) / 4)
 
 
 class Authority:
@@ -58,7 +64,7 @@ class Authority:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
             .sign(self._key, hashes.SHA256())
         )
-        return Certificate(_pem(signed), key_pem(key), _pem(self._certificate), now + LASTS)
+        return Certificate(_pem(signed), key_pem(key), _pem(self._certificate), _VALID_FROM, now + LASTS)
 
 
 def _name(common_name: str) -> x509.Name:

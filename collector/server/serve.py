@@ -86,7 +86,7 @@ async def serve(settings: Settings) -> None:
             core.keep_time(),
             core.drainer.run(),
             agents.drop_silent_streams(),
-            certificates.keep_fresh(),
+            certificates.keep_fresh(core.series),
             notifier.keep_alive(),
         )
         tasks = [asyncio.create_task(task) for task in (stop.wait(), *chores)]

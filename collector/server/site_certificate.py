@@ -42,9 +42,9 @@ class SiteFiles:
                 f"the CA {issuer} of {self.certificate} is not in {where}. "
                 "Put intermediate certificates after the server's, and give the root with --tls-ca."
             )
-        refusal = ""
+        refusal, times = "", (_parsed(chain[0]).not_valid_before_utc, _parsed(chain[0]).not_valid_after_utc)
         for root in roots:
-            served = Certificate("".join(chain), key_pem(key), root, _parsed(chain[0]).not_valid_after_utc)
+            served = Certificate("".join(chain), key_pem(key), root, *times)
             if not (refusal := _refusal(served, host)):
                 return served
         raise ValueError(f"clients would refuse {self.certificate}: {refusal}")

@@ -7,11 +7,11 @@ import queue
 
 import grpc
 
+from collector.exporter.series import Series
 from collector.server.authority import LASTS, Authority, Certificate
 from collector.server.site_certificate import SiteFiles
 
 _RENEW_AFTER = datetime.timedelta(days=30)
-_WARN_BEFORE = datetime.timedelta(days=14)
 _CHECK_SECONDS = 10
 
 log = logging.getLogger(__name__)
@@ -43,8 +43,9 @@ class Certificates:
     def credentials(self) -> grpc.ServerCredentials:
         return grpc.dynamic_ssl_server_credentials(self._configuration(), self._take_change)  # type: ignore[arg-type]
 
-    async def keep_fresh(self) -> None:
+    async def keep_fresh(self, series: Series) -> None:
         while True:
+            series.certificate = self.served.expires.timestamp(), self.served.is_overdue(now())
             await asyncio.to_thread(self.refresh, now())
             await asyncio.sleep(_CHECK_SECONDS)
 
@@ -71,7 +72,8 @@ class Certificates:
             current = fresh
         except ValueError as error:
             complaints.add(f"keeping the certificate in use: {error}")
-        if (left := current.expires - when) < _WARN_BEFORE:
+        if current.is_overdue(when):
+            left = current.expires - when
             ends = "has expired" if left.days < 0 else f"expires within {left.days + 1} days"
             complaints.add(f"the certificate in use {ends}. Renew {files.certificate}.")
         for complaint in sorted(complaints - self._complaints):

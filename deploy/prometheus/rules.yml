@@ -144,6 +144,10 @@ groups:
         expr: min(rackproof_store_free_bytes) < 2 * 2 ^ 30
 
       - record: rackproof:symptom:seen
+        labels: {symptom: certificate}
+        expr: min(rackproof_certificate_expiry_timestamp_seconds) and max(rackproof_certificate_overdue) == 1
+
+      - record: rackproof:symptom:seen
         labels: {symptom: drain_held_back}
         expr: max(rackproof_slurm_drains{state="held_back"}) > 0
 
@@ -171,7 +175,7 @@ groups:
         expr: |
           count by (symptom, cause, about) (
             rackproof:symptom:standing{
-              symptom!~"fleet_regression|software_fault|schedule_failing|collector_disk|drain_held_back|drain_failing"
+              symptom!~"fleet_regression|software_fault|schedule_failing|collector_disk|certificate|drain_held_back|drain_failing"
             }
           ) >= 5 >= scalar(rackproof:nodes:in_service) / 10
 
@@ -448,6 +452,16 @@ groups:
             Its database takes {{ humanize1024 .Value | reReplaceAll "([a-zA-Z]*)$" " ${1}B" }}.{{ end }}
           command: du -sh /var/lib/rackproof/collector/*
           runbook_url: "{{ $externalURL }}/user/runbook.html#rackproofcollectordiskfilling"
+
+      - alert: RackproofCertificateExpiring
+        expr: rackproof:symptom:isolated{symptom="certificate"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The collector's certificate ends at {{ humanizeTimestamp $value }}
+          description: It should have been renewed by now. After that time, nodes and commands cannot connect.
+          command: journalctl --unit rackproof-collector --grep certificate
+          runbook_url: "{{ $externalURL }}/user/runbook.html#rackproofcertificateexpiring"
 
       - alert: RackproofCollectorDown
         expr: rackproof:blind

@@ -10,7 +10,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
 
-from collector.server.authority import Authority
+from collector.server.authority import Authority, Certificate
 from collector.server.site_certificate import SiteFiles
 from collector.server.tls import Certificates, now
 from rackproof.channel import SERVER_NAME, options_for, trusting
@@ -125,6 +125,14 @@ def test_a_renewal_under_another_ca_does_not_cut_the_fleet_off(authority, pki, f
     assert certificates.served.ca == pki.root.pem
     assert "under another CA" in caplog.text
     assert "expires within 3 days" in caplog.text
+
+
+def test_a_certificate_is_overdue_in_its_last_two_weeks_or_last_quarter():
+    def is_overdue(age, left):
+        return Certificate("", "", "", days(-age), days(left)).is_overdue(now())
+
+    assert [is_overdue(75, 15), is_overdue(77, 13)] == [False, True]
+    assert [is_overdue(0.7, 0.3), is_overdue(0.8, 0.2)] == [False, True]
 
 
 def test_files_are_read_as_cas_hand_them_out(pki, files):

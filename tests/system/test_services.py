@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import socket
 import subprocess
 
@@ -77,7 +78,7 @@ def test_lines_for_the_journal_have_a_priority_and_no_time(tmp_path):
 
 def test_a_site_brings_its_certificate_to_a_running_fleet_through_the_settings_file(tmp_path):
     pki = Pki(tmp_path)
-    pki.issue("localhost")
+    issued = pki.issue("localhost")
     (tmp_path / "collector.yaml").write_text(
         "advertise: localhost\ntls:\n  certificate: chain.pem\n  key: key.pem\n  ca: root.pem\n"
     )
@@ -87,6 +88,8 @@ def test_a_site_brings_its_certificate_to_a_running_fleet_through_the_settings_f
         cluster.serve("--settings", tmp_path / "collector.yaml").join("late")
 
         cluster.await_states(early="ready", late="ready")
+        expiry = re.search(r"^rackproof_certificate_expiry_timestamp_seconds (.+)", cluster.metrics(), re.M)
+        assert float(expiry[1]) == issued.certificate.not_valid_after_utc.timestamp()
         assert ClientConfig.read(cluster.config).ca_certificate == pki.root.pem
         assert JoinToken.decode(cluster.token()).ca_certificate == pki.root.pem
 

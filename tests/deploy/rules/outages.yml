@@ -107,3 +107,23 @@ tests:
               description: It stops when it cannot write. Its database takes 50 MiB.
               command: du -sh /var/lib/rackproof/collector/*
               runbook_url: http://prometheus/user/runbook.html#rackproofcollectordiskfilling
+
+  - name: a certificate alerts while its renewal is overdue
+    external_url: http://prometheus
+    interval: 1m
+    input_series:
+      - *up
+      - {series: rackproof_certificate_expiry_timestamp_seconds, values: 86400x19 9000000x10}
+      - {series: rackproof_certificate_overdue, values: 0x9 1x9 0x10}
+    alert_rule_test:
+      - {alertname: RackproofCertificateExpiring, eval_time: 9m, exp_alerts: []}
+      - alertname: RackproofCertificateExpiring
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, symptom: certificate}
+            exp_annotations:
+              summary: The collector's certificate ends at 1970-01-02 00:00:00 +0000 UTC
+              description: It should have been renewed by now. After that time, nodes and commands cannot connect.
+              command: journalctl --unit rackproof-collector --grep certificate
+              runbook_url: http://prometheus/user/runbook.html#rackproofcertificateexpiring
+      - {alertname: RackproofCertificateExpiring, eval_time: 22m, exp_alerts: []}
