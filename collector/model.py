@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from collector.plans.model import Plan
+from collector.slurm.allocation import Allocation
 from rackproof.causes import Cause
 
 
@@ -108,6 +109,8 @@ class Order:
     variant: str = ""
     repeat: int = 1
     stage: Stage = Stage.GROUPS
+    batch: int = 0
+    """Counted from 1 in a run that takes its nodes as Slurm frees them. Each has its own rounds."""
 
 
 @dataclass
@@ -157,6 +160,8 @@ class Outcome:
     steps: tuple[Verdict, ...] = ()
     by_step: tuple[Mapping[str, Verdict], ...] = ()
     """Each node's verdict in each step."""
+    untested: Mapping[str, str] = field(default_factory=dict)
+    """Ranges of the nodes that Slurm did not give the run, by cause."""
 
 
 @dataclass
@@ -170,3 +175,6 @@ class Run:
     finished_at: float | None = None
     jobs: list[Job] = field(default_factory=list)
     outcome: Outcome | None = None
+    allocations: list[Allocation] = field(default_factory=list)
+    waiting: str = ""
+    """What it waits for from Slurm. Not stored."""

@@ -5,6 +5,7 @@ import json
 
 from collector import ranges
 from collector.model import Job, Measurement, Note, Run, RunKind, Verdict
+from collector.plans.model import SlurmTerms
 from collector.scheduling.fleet import Node
 from collector.verdicts import fingerprints
 from collector.verdicts.baselines import Baseline
@@ -94,6 +95,8 @@ def run(shown: Run, *, with_fingerprints: bool = False) -> pb.Run:
         step.fingerprint.update(
             {key: value or "various" for key, value in usual if value != fingerprints.NONE}
         )
+    if terms := shown.plan.slurm:
+        message.slurm.CopyFrom(_slurm_use(shown, terms))
     message.rounds = max((each.order.round for each in shown.jobs), default=0)
     for name in shown.plan.nodes:
         entry = message.nodes.add(name=name)
@@ -108,6 +111,35 @@ def run(shown: Run, *, with_fingerprints: bool = False) -> pb.Run:
                 measurement=_measurement(result), workload=name, job=each.number, headline=result.headline
             )
     return message
+
+
+def slurm_terms(shown: SlurmTerms) -> pb.SlurmTerms:
+    return pb.SlurmTerms(
+        partition=shown.partition,
+        account=shown.account,
+        qos=shown.qos,
+        reservation=shown.reservation,
+        wait_seconds=shown.wait,
+        time_limit_seconds=shown.time_limit,
+    )
+
+
+def _slurm_use(shown: Run, terms: SlurmTerms) -> pb.SlurmUse:
+    return pb.SlurmUse(
+        terms=slurm_terms(terms),
+        allocations=[
+            pb.SlurmUse.Allocation(
+                job_id=each.job_id,
+                state=each.state,
+                node_range=ranges.fold(each.nodes),
+                reason=each.loss or each.reason,
+            )
+            for each in shown.allocations
+        ],
+        waiting=shown.waiting,
+        untested=shown.outcome.untested if shown.outcome else {},
+        notes=terms.notes,
+    )
 
 
 def job(parent: Run, shown: Job) -> pb.Job:

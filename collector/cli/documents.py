@@ -136,6 +136,35 @@ def run(shown: pb.Run) -> Document:
         "jobs": [_job(job) | turn(job) for job in shown.jobs],
         "measurements": results("measure"),
         "confirmations": results("confirm"),
+        **({"slurm": _slurm_use(shown.slurm)} if shown.HasField("slurm") else {}),
+    }
+
+
+def slurm_terms(shown: pb.SlurmTerms) -> Document:
+    return {
+        "partition": shown.partition or None,
+        "account": shown.account or None,
+        "qos": shown.qos or None,
+        "reservation": shown.reservation or None,
+        "wait": _optional(shown, "wait_seconds"),
+        "time_limit": _optional(shown, "time_limit_seconds"),
+    }
+
+
+def _slurm_use(shown: pb.SlurmUse) -> Document:
+    return slurm_terms(shown.terms) | {
+        "allocations": [
+            {
+                "job_id": each.job_id or None,
+                "state": each.state,
+                "node_range": each.node_range or None,
+                "reason": each.reason or None,
+            }
+            for each in shown.allocations
+        ],
+        "waiting": shown.waiting or None,
+        "untested": _sorted(shown.untested),
+        "notes": list(shown.notes),
     }
 
 

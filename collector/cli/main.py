@@ -21,7 +21,21 @@ from collector.cli import (
     serve_command,
     traces,
 )
-from collector.cli.options import Config, Exit, Failure, Json, Nodes, RanksPerNode, RunId, Settings, Wait
+from collector.cli.options import (
+    Config,
+    Exit,
+    Failure,
+    Json,
+    Nodes,
+    RanksPerNode,
+    RunId,
+    Settings,
+    Slurm,
+    SlurmName,
+    SlurmTime,
+    SlurmWait,
+    Wait,
+)
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -121,6 +135,13 @@ def schedule(
         str | None, typer.Option("--name", metavar="NAME", help="The schedule's. By default, the plan's.")
     ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace the schedule of that name.")] = False,
+    slurm: Slurm = False,
+    slurm_partition: SlurmName = None,
+    slurm_account: SlurmName = None,
+    slurm_qos: SlurmName = None,
+    slurm_reservation: SlurmName = None,
+    slurm_wait: SlurmWait = None,
+    slurm_time: SlurmTime = None,
     wait: Wait = False,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="With --wait, write reports here.")] = None,
     publish: Annotated[
@@ -134,6 +155,7 @@ def schedule(
 ) -> None:
     """Queue a run, or with --cron make it recur. Options override the plan."""
     from collector.cli import runs
+    from collector.cli.slurm import slurm_options
     from rackproof.v1.operator_pb2 import ScheduleRequest
 
     if cron is None and (timezone is not None or name is not None or replace):
@@ -152,6 +174,9 @@ def schedule(
         inputs=inputs,
         max_nodes=max_nodes,
         dry_run=dry_run,
+        slurm=slurm_options(
+            slurm, slurm_partition, slurm_account, slurm_qos, slurm_reservation, slurm_wait, slurm_time
+        ),
     )
     runs.read_source(request, source)
     if cron is None:

@@ -27,13 +27,17 @@ _ACTIVE = (pb.JOB_STATE_PREPARING, pb.JOB_STATE_RUNNING)
 
 def follow(stub: OperatorServiceStub, run: pb.Run) -> None:
     """Return when the run has ended."""
-    with (_live if console(stderr=True).is_interactive else _plain)(run) as update:
-        lost_at = None
+    with (_live if console(stderr=True).is_interactive else _plain)(run) as (update, say):
+        lost_at, waiting = None, ""
         while True:
             try:
-                for change in stub.WatchRun(pb.WatchRunRequest(id=run.id)):
+                for change in stub.WatchRun(pb.WatchRunRequest(id=run.id, waits=True)):
                     lost_at = None
-                    update({job.number: job for job in change.jobs})
+                    if change.jobs:
+                        update({job.number: job for job in change.jobs})
+                    if change.waiting and change.waiting != waiting:
+                        say(f"Run {run.id} is {change.waiting}.")
+                    waiting = change.waiting
                 return
             except grpc.RpcError as error:
                 if error.code() not in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
@@ -48,6 +52,7 @@ def follow(stub: OperatorServiceStub, run: pb.Run) -> None:
 
 
 Update = Callable[[Mapping[int, pb.Job]], None]
+Say = Callable[[str], None]
 
 
 def _step(run: pb.Run, job: pb.Job) -> str:
@@ -71,7 +76,7 @@ def _ending(run: pb.Run, job: pb.Job) -> str:
 
 
 @contextlib.contextmanager
-def _plain(run: pb.Run) -> Iterator[Update]:
+def _plain(run: pb.Run) -> Iterator[tuple[Update, Say]]:
     last: dict[int, tuple[int, float]] = {}
 
     def update(changed: Mapping[int, pb.Job]) -> None:
@@ -87,11 +92,11 @@ def _plain(run: pb.Run) -> Iterator[Update]:
                 status = ", ".join(filter(None, [word(job, "state"), _doing(job)]))
                 note(f"{_step(run, job)} on {ranges.fold(job.nodes)}: {status}")
 
-    yield update
+    yield update, note
 
 
 @contextlib.contextmanager
-def _live(run: pb.Run) -> Iterator[Update]:
+def _live(run: pb.Run) -> Iterator[tuple[Update, Say]]:
     jobs: dict[int, pb.Job] = {}
     with Live(
         console=console(stderr=True), transient=True, redirect_stdout=False, auto_refresh=False
@@ -105,7 +110,7 @@ def _live(run: pb.Run) -> Iterator[Update]:
             jobs.update(changed)
             live.update(_view(run, list(jobs.values())), refresh=True)
 
-        yield update
+        yield update, lambda line: live.console.print(harmless(line))
 
 
 def _view(run: pb.Run, jobs: list[pb.Job]) -> RenderableType:

@@ -12,22 +12,27 @@ from collector.cli.client import TIMEOUT, open_channel
 from collector.cli.documents import emit
 from collector.cli.explanation import print_baselines, print_explanation
 from collector.cli.options import Exit, Failure
+from collector.cli.slurm import insist_on_slurm
 from collector.cli.terminal import note, show
 from rackproof.v1 import fleet_pb2 as pb
 from rackproof.v1.fleet_pb2_grpc import FleetServiceStub
-from rackproof.v1.operator_pb2 import VERDICT_PASS, Run
+from rackproof.v1.operator_pb2 import VERDICT_PASS, Run, SlurmOptions
 from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
 
 
 def diagnose(config: Path | None, request: pb.DiagnoseRequest, *, as_json: bool) -> Exit:
     with open_channel(config) as channel:
+        insist_on_slurm(OperatorServiceStub(channel), request.schedule)
         run = _await(channel, FleetServiceStub(channel).Diagnose(request, timeout=TIMEOUT).run, whole=as_json)
     return runs.report(run, as_json=as_json)
 
 
-def verify(config: Path | None, node: str, *, resume: bool, as_json: bool) -> Exit:
+def verify(
+    config: Path | None, node: str, *, resume: bool, as_json: bool, slurm: SlurmOptions | None = None
+) -> Exit:
     with open_channel(config) as channel:
-        request = pb.VerifyRequest(node=node, resume=resume)
+        request = pb.VerifyRequest(node=node, resume=resume, slurm=slurm)
+        insist_on_slurm(OperatorServiceStub(channel), request)
         run = _await(channel, FleetServiceStub(channel).Verify(request, timeout=TIMEOUT).run, whole=as_json)
     status = runs.report(run, as_json=as_json)
     if run.verdict == VERDICT_PASS:

@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from collector.cli.options import Config, Failure, Json, Nodes, RanksPerNode, Settings
+from collector.cli.options import (
+    Config,
+    Failure,
+    Json,
+    Nodes,
+    RanksPerNode,
+    Settings,
+    Slurm,
+    SlurmName,
+    SlurmTime,
+    SlurmWait,
+)
 
 app = typer.Typer(rich_markup_mode=None)
 baseline = typer.Typer(
@@ -30,17 +41,28 @@ def diagnose(
     switch_label: Annotated[
         str, typer.Option(metavar="KEY", help="The label that names a node's switch, if not `switch`.")
     ] = "",
+    slurm: Slurm = False,
+    slurm_partition: SlurmName = None,
+    slurm_account: SlurmName = None,
+    slurm_qos: SlurmName = None,
+    slurm_reservation: SlurmName = None,
+    slurm_wait: SlurmWait = None,
+    slurm_time: SlurmTime = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
     """Isolate slow, crashing and hanging nodes in rounds of pairs."""
     from collector.cli import repair, runs
+    from collector.cli.slurm import slurm_options
     from rackproof.v1.fleet_pb2 import DiagnoseRequest
     from rackproof.v1.operator_pb2 import ScheduleRequest
 
+    options = slurm_options(
+        slurm, slurm_partition, slurm_account, slurm_qos, slurm_reservation, slurm_wait, slurm_time
+    )
     request = DiagnoseRequest(
         schedule=ScheduleRequest(
-            workload=workload, nodes=nodes, ranks_per_node=ranks_per_node, settings=settings
+            workload=workload, nodes=nodes, ranks_per_node=ranks_per_node, settings=settings, slurm=options
         ),
         topology=None if topology is None else runs.read_file(topology, "topology"),
         switch_label=switch_label,
@@ -61,13 +83,24 @@ def explain(node: Node, config: Config = None, as_json: Json = False) -> None:
 def verify(
     node: Node,
     resume: Annotated[bool, typer.Option("--resume", help="Resume the node if it passes.")] = False,
+    slurm: Slurm = False,
+    slurm_partition: SlurmName = None,
+    slurm_account: SlurmName = None,
+    slurm_qos: SlurmName = None,
+    slurm_reservation: SlurmName = None,
+    slurm_wait: SlurmWait = None,
+    slurm_time: SlurmTime = None,
     config: Config = None,
     as_json: Json = False,
 ) -> None:
     """Rerun the checks that a node failed, with good partners."""
     from collector.cli import repair
+    from collector.cli.slurm import slurm_options
 
-    raise typer.Exit(repair.verify(config, node, resume=resume, as_json=as_json))
+    options = slurm_options(
+        slurm, slurm_partition, slurm_account, slurm_qos, slurm_reservation, slurm_wait, slurm_time
+    )
+    raise typer.Exit(repair.verify(config, node, resume=resume, slurm=options, as_json=as_json))
 
 
 @app.command()

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from collector import ranges, wording
+from collector.cli import slurm
 from collector.cli.documents import word
 from collector.cli.terminal import Row, harmless, show, styled, table, when
 from rackproof.v1 import common_pb2
@@ -34,7 +35,7 @@ def print_run(run: pb.Run, *, everything: bool = False) -> None:
     if run.verdict:
         parts += ["", table(["NODES", "VERDICT", "WHY"], _node_rows(run))]
         parts += ["", *run.reasons] if run.reasons else []
-    if notes := step_notes(run):
+    if notes := [*slurm.status(run), *step_notes(run)]:
         parts += ["", *notes]
     show(*parts)
 
@@ -46,7 +47,7 @@ def _print_experiment(run: pb.Run) -> None:
     show(_title(run), "")
     if run.verdict and (comparison := of_experiment(run)):
         print_comparison(comparison)
-    if remarks := [*run.reasons, *step_notes(run)]:
+    if remarks := [*run.reasons, *slurm.status(run), *step_notes(run)]:
         show("", *remarks)
 
 
@@ -55,7 +56,8 @@ def _step_name(step: pb.Step) -> str:
 
 
 def step_notes(run: pb.Run) -> list[str]:
-    return list(dict.fromkeys(f"Note: {note}" for step in run.steps for note in step.notes))
+    notes = [*(note for step in run.steps for note in step.notes), *run.slurm.notes]
+    return [f"Note: {note}" for note in dict.fromkeys(notes)]
 
 
 def _print_import(run: pb.Run, everything: bool) -> None:
@@ -98,6 +100,11 @@ def print_dry_run(run: pb.Run) -> None:
     )
     show(
         f"Would run {run.name} on {run.node_range}{turns}. Nothing was queued.",
+        *(
+            [f"It would hold its nodes in Slurm: {slurm.described(run.slurm.terms)}."]
+            if run.HasField("slurm")
+            else []
+        ),
         "",
         table(["STEP", "GROUPS", "PARAMS"], rows),
     )

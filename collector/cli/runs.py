@@ -11,6 +11,7 @@ from collector.cli.documents import emit, word
 from collector.cli.options import Exit, Failure
 from collector.cli.progress import follow
 from collector.cli.report import print_dry_run, print_run, step_notes
+from collector.cli.slurm import insist_on_slurm
 from collector.cli.terminal import Row, note, show, styled, table, when
 from rackproof.v1 import operator_pb2 as pb
 from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
@@ -67,6 +68,7 @@ def schedule(
 ) -> Exit:
     try:
         with connect(config) as stub:
+            insist_on_slurm(stub, request)
             run = stub.Schedule(request, timeout=TIMEOUT).run
             if wait and not request.dry_run:
                 note_steps(run)
@@ -206,6 +208,7 @@ def cancel(config: Path | None, run_id: str, *, as_json: bool) -> None:
                 "id": run_id,
                 "state": word(answer, "state"),
                 "unconfirmed_nodes": list(answer.unconfirmed_nodes),
+                **({"unreleased_slurm_jobs": list(answer.unreleased_jobs)} if answer.unreleased_jobs else {}),
             }
         )
     elif answer.state != pb.RUN_STATE_CANCELLED:
@@ -213,5 +216,8 @@ def cancel(config: Path | None, run_id: str, *, as_json: bool) -> None:
     elif answer.unconfirmed_nodes:
         late = ranges.fold(answer.unconfirmed_nodes)
         show(f"Run {run_id} is cancelled. Still reserved, until their agents confirm: {late}")
+    elif answer.unreleased_jobs:
+        jobs = wording.listed(answer.unreleased_jobs)
+        show(f"Run {run_id} is cancelled. Slurm job {jobs} will be released when Slurm answers.")
     else:
         show(f"Run {run_id} is cancelled, and its nodes are free.")

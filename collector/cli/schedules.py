@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.text import Text
 
 from collector import wording
-from collector.cli import documents, runs
+from collector.cli import documents, runs, slurm
 from collector.cli.client import TIMEOUT, open_channel
 from collector.cli.documents import Document, emit, word
 from collector.cli.options import Exit, Failure
@@ -18,6 +18,7 @@ from collector.cli.report import print_dry_run
 from collector.cli.terminal import Row, note, show, styled, table
 from collector.scheduling.cron import DEFAULT_ZONE, Cron
 from rackproof.v1 import schedule_pb2 as pb
+from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
 from rackproof.v1.schedule_pb2_grpc import ScheduleServiceStub
 
 _STYLES = {"active": "green", "paused": "yellow", "failing": "bold red"}
@@ -37,8 +38,9 @@ def _connect(config: Path | None) -> Iterator[ScheduleServiceStub]:
 
 def create(config: Path | None, request: pb.CreateScheduleRequest, *, as_json: bool) -> None:
     try:
-        with _connect(config) as stub:
-            answer = stub.CreateSchedule(request, timeout=TIMEOUT)
+        with open_channel(config) as channel:
+            slurm.insist_on_slurm(OperatorServiceStub(channel), request.run)
+            answer = ScheduleServiceStub(channel).CreateSchedule(request, timeout=TIMEOUT)
     except Failure as failure:
         if failure.status is Exit.UNREACHABLE:
             _check_locally(request)
@@ -54,6 +56,11 @@ def create(config: Path | None, request: pb.CreateScheduleRequest, *, as_json: b
         show(
             (_WOULD_DO if dry_run else _DONE)[change].format(schedule.name),
             f"It runs {schedule.plan} on {_nodes(schedule)} at {times}{hint}.",
+            *(
+                [f"It holds its nodes in Slurm: {slurm.described(schedule.slurm)}."]
+                if schedule.HasField("slurm")
+                else []
+            ),
             f"It is paused. After `collector schedules resume {schedule.name}`:"
             if schedule.paused
             else "Next due:",
@@ -183,4 +190,5 @@ def _document(schedule: pb.Schedule) -> Document:
         "last_run": last_run if last.id else None,
         "failures": schedule.failures,
         "problem": schedule.problem or None,
+        **({"slurm": documents.slurm_terms(schedule.slurm)} if schedule.HasField("slurm") else {}),
     }

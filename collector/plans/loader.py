@@ -13,6 +13,7 @@ from collector.plans.inputs import read_inputs, substitute
 from collector.plans.limit import Limit
 from collector.plans.model import Plan, Runtime
 from collector.plans.runtimes import read_runtime
+from collector.plans.slurm import read_terms
 from collector.plans.steps import group_size, own_config, read_step, settable, step_keys, workload_of
 from rackproof.names import split_assignment
 from rackproof.v1.operator_pb2 import ScheduleRequest
@@ -63,6 +64,7 @@ def load(request: ScheduleRequest, known: KnownNodes | None) -> Plan:
             for step, workload in zip(steps, workloads, strict=True)
         ),
         experiment=experiment,
+        slurm=read_terms(request),
     )
     check_builds(plan)
     return plan

@@ -119,6 +119,26 @@ class Experiment:
 
 
 @dataclass(frozen=True)
+class SlurmTerms:
+    """On what terms a run holds its nodes in Slurm. What is empty is left to the site, and then to Slurm."""
+
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
+    reservation: str = ""
+    wait: float | None = None
+    time_limit: float | None = None
+    outside: tuple[str, ...] = ()
+    """Nodes that were out of service and empty, which Slurm gives to nobody."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "SlurmTerms":
+        terms = cls(**fields)
+        return dataclasses.replace(terms, outside=tuple(terms.outside), notes=tuple(terms.notes))
+
+
+@dataclass(frozen=True)
 class Plan:
     name: str
     nodes: tuple[str, ...]
@@ -136,6 +156,12 @@ class Plan:
     """The name of the schedule that made the run."""
     experiment: Experiment | None = None
     """If it is one, `steps` has the plan's steps for one variant after another."""
+    slurm: SlurmTerms | None = None
+
+    @property
+    def goes_in_batches(self) -> bool:
+        """Whether it takes its nodes as Slurm frees them. An experiment's variants must share theirs."""
+        return bool(self.slurm and self.schedule and not self.experiment)
 
     @property
     def has_step_on_all(self) -> bool:
@@ -151,6 +177,7 @@ class Plan:
         experiment = fields.get("experiment") and Experiment(
             **{**fields["experiment"], "variants": tuple(fields["experiment"]["variants"])}
         )
+        slurm = SlurmTerms.from_json(fields["slurm"]) if fields.get("slurm") else None
         return dataclasses.replace(
-            plan, nodes=tuple(plan.nodes), steps=steps, aim=Aim(plan.aim), experiment=experiment
+            plan, nodes=tuple(plan.nodes), steps=steps, aim=Aim(plan.aim), experiment=experiment, slurm=slurm
         )

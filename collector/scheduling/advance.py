@@ -53,7 +53,7 @@ def advance(
     if index + 1 < len(plan.steps):
         return first_orders(plan, index + 1)
     earlier = [_progress(plan, before, jobs, workloads, baselines) for before in range(index)]
-    return _conclusion(plan, [*earlier, latest])
+    return conclusion(plan, [*earlier, latest])
 
 
 def conclude(
@@ -63,7 +63,7 @@ def conclude(
     if plan.experiment:
         return Conclusion(experiment.outcome(plan, jobs), [])
     steps = [_progress(plan, index, jobs, workloads, baselines) for index in range(len(plan.steps))]
-    return _conclusion(plan, steps)
+    return conclusion(plan, steps)
 
 
 def _progress(
@@ -72,7 +72,7 @@ def _progress(
     return StepProgress(plan, index, workloads.get(plan.steps[index].workload), jobs, baselines)
 
 
-def _conclusion(plan: Plan, steps: Sequence[StepProgress]) -> Conclusion:
+def conclusion(plan: Plan, steps: Sequence[StepProgress]) -> Conclusion:
     verdicts, findings, remembered = [], [], []
     for progress in steps:
         step, inquiry = progress.step, progress.inquiry

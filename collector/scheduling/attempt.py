@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from collector.model import Ending, Job, JobState, Run
 from collector.scheduling import rendezvous
 from collector.scheduling.fleet import Node
+from collector.slurm.terms import inside
 from collector.store.runs import RunStore
 from rackproof.causes import Cause
 from rackproof.runtimes import BUILD_SOURCE
@@ -45,7 +46,7 @@ class Attempt:
     def has_failed(self) -> bool:
         return any(ending.cause is not Cause.COMPLETED for ending in self.job.endings.values())
 
-    def prepare(self, now: float) -> None:
+    def prepare(self, now: float, slurm_job: str = "") -> None:
         job, step = self.job, self._step
         job.attempt += 1
         job.state, job.started_at, job.endings = JobState.PREPARING, now, {}
@@ -58,7 +59,7 @@ class Attempt:
         request = Prepare(
             job=self.key,
             workload=step.workload,
-            parameters=json.dumps(step.parameters),
+            parameters=json.dumps(inside(step, slurm_job)),
             ranks_per_node=step.ranks_per_node or 0,
             runtime=Runtime(
                 name=runtime.name,

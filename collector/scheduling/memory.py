@@ -38,11 +38,21 @@ class Memory:
                     shown.add(self._keep(finding, step.step, run, now))
         for identity, known in list(self.open.items()):
             is_verified = known.nodes == (run.plan.target,)
-            if identity not in shown and any(
+            if identity not in shown and known.run_id == run.id and known.opened_at >= run.created_at:
+                self._clear(known, f"withdrawn by the rest of run {run.id}", now)
+            elif identity not in shown and any(
                 s.evidence.clears(known, trust_peers=is_verified) for s in conclusion.steps
             ):
                 self._clear(known, f"run {run.id}", now)
         return self._verified(run.plan.target, conclusion.outcome) if run.plan.target else conclusion.outcome
+
+    def record_so_far(self, run: Run, conclusion: Conclusion, now: float) -> None:
+        """Open the findings against nodes that the run is about to give back to Slurm."""
+        for step in conclusion.steps:
+            # Until the step has worked somewhere, the fault may yet turn out to be the software's.
+            for finding in step.findings if any(job.completed for job in step.evidence.jobs) else ():
+                if finding.verdict is Verdict.FAIL and finding.about is About.NODE:
+                    self._keep(finding, step.step, run, now)
 
     def accept(self, wanted: Callable[[str, Baseline], bool], note: Note) -> list[tuple[str, str, Baseline]]:
         """Pin the latest level wherever it has moved or has no baseline yet. `wanted` is given the series."""

@@ -31,13 +31,13 @@ def small_classes(plan: Plan, inquiry: Inquiry) -> set[str]:
     return {node for node in inquiry.measured if inquiry.rounds < rounds(sizes[plan.classes.get(node)])}
 
 
-def regroup(plan: Plan, inquiry: Inquiry, size: int | None) -> list[Group]:
+def regroup(plan: Plan, inquiry: Inquiry, size: int | None, at_hand: Collection[str]) -> list[Group]:
     """New groups for the nodes whose partner was offline, unprepared or broken."""
     if inquiry.rounds >= DIAGNOSIS_ROUNDS:
         return []
     if size is None:
-        return _all_but_those_in_use(plan, inquiry)
-    fit = inquiry.available - inquiry.suspects
+        return [group for group in _all_but_those_in_use(plan, inquiry) if set(group).issubset(at_hand)]
+    fit = inquiry.available.intersection(at_hand) - inquiry.suspects
     stranded = (fit & inquiry.stranded.keys()).difference(
         inquiry.measured, *(f.nodes for f in inquiry.findings)
     )

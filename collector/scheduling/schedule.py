@@ -46,7 +46,7 @@ class Schedule:
     def does_the_same_as(self, other: "Schedule") -> bool:
         def essence(schedule: Schedule) -> object:
             cron, plan = schedule.cron, schedule.plan
-            return cron.fields, cron.zone, plan.nodes, plan.steps, schedule.limit
+            return cron.fields, cron.zone, plan.nodes, plan.steps, plan.slurm, schedule.limit
 
         return essence(self) == essence(other)
 

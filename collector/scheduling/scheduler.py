@@ -5,9 +5,10 @@ which holds them back until the store has committed.
 """
 
 import dataclasses
+import functools
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from collector.model import (
@@ -26,8 +27,12 @@ from collector.plans.model import Plan
 from collector.scheduling.advance import Conclusion, advance, conclude
 from collector.scheduling.attempt import Attempt
 from collector.scheduling.fleet import Node
+from collector.scheduling.lease import Lease, Sight
+from collector.scheduling.leases import Leases
 from collector.scheduling.memory import Memory
 from collector.scheduling.queue import startable
+from collector.slurm.site import Site
+from collector.slurm.terms import on_site
 from collector.store.runs import RunStore
 from collector.traces.digest import Digest, TraceFiles, traces_among
 from collector.verdicts import headlines
@@ -53,9 +58,16 @@ class Observer(Protocol):
 
 class Scheduler:
     def __init__(
-        self, fleet: Mapping[str, Node], store: RunStore, memory: Memory, observer: Observer, now: float
+        self,
+        fleet: Mapping[str, Node],
+        store: RunStore,
+        memory: Memory,
+        observer: Observer,
+        now: float,
+        site: Site | None = None,
     ) -> None:
         self._fleet, self._store, self._memory, self._observer = fleet, store, memory, observer
+        self._site, self.leases = site or Site(), Leases(fleet, store.allocations)
         self._baselines: dict[int, Baselines] = {}
         self.runs = {run.id: run for run in store.unfinished()}
         """Those that have not ended, oldest first."""
@@ -64,29 +76,81 @@ class Scheduler:
         """Still running as far as the store knows, so a restart asks for their digests again."""
         self._changed = True
         for run in self.runs.values():
+            self.leases.open(run)
             for job in run.jobs:
                 if job.state is JobState.RUNNING:
                     self._attempts[job.id] = Attempt(run, job, fleet, store, now)
                 elif job.state is JobState.PREPARING:  # Its offers were only in memory.
                     job.state = JobState.QUEUED
 
+    def on_site(self, plan: Plan) -> Plan:
+        """With what the site has decided about Slurm, which may have changed since a schedule was made."""
+        return dataclasses.replace(plan, slurm=on_site(plan.slurm, self._site))
+
     def submit(self, plan: Plan, by: str, now: float) -> Run:
+        plan = self.on_site(plan)
         if plan.experiment:
             shuffled = dataclasses.replace(plan.experiment, seed=secrets.randbits(32))
             plan = dataclasses.replace(plan, experiment=shuffled)
         run = self._store.create(plan, by, now, RunKind.EXPERIMENT if plan.experiment else RunKind.FLEET)
         self.runs[run.id] = run
+        self.leases.open(run)
         self._advance(run, now)
         return run
 
     def cancel(self, run: Run, by: str, now: float) -> None:
         """The run ends at once. Its nodes stay held until each agent confirms."""
+        self._cancel(run, f"cancelled by {by}", now)
+
+    def on_sight(self, sight: Sight, now: float) -> None:
+        self._tell_leases(lambda lease: lease.on_sight(sight, now), now)
+
+    def on_silence(self, problem: str, now: float) -> None:
+        self._tell_leases(lambda lease: lease.on_silence(problem, now), now)
+
+    def on_answer(self, lease: Lease, refusal: str, now: float) -> None:
+        """To the submission of its pending allocation."""
+        self._changed = True
+        lease.on_answer(refusal, now)
+        lease.run.waiting = lease.describe()
+
+    def make_way(self, run: Run, now: float) -> None:
+        """End the run if it is only waiting for another batch."""
+        if lease := self.leases.of_run.get(run.id):
+            lease.make_way(now)
+            if lease.finished_jobs == len(run.jobs):
+                self._advance(run, now)
+
+    def _tell_leases(self, tell: Callable[[Lease], str], now: float) -> None:
+        self._changed = True
+        for lease in list(self.leases.of_run.values()):
+            loss, run = tell(lease), lease.run
+            run.waiting = lease.describe()
+            if not loss:
+                continue
+            log.warning("run %s lost its nodes: %s", run.id, loss)
+            spoilt = Ending(Cause.STOPPED, f"the allocation was lost: {loss}")
+            for job in lease.unvouched():
+                self._void(run, job, spoilt, now)
+            if not run.plan.goes_in_batches:
+                self._cancel(run, spoilt.message, now)
+
+    def _void(self, run: Run, job: Job, ending: Ending, now: float) -> None:
+        """Whatever its nodes said, the job tells nothing of them."""
+        if attempt := self._attempts.get(job.id):
+            attempt.stop(now)
+        job.endings = dict.fromkeys(job.nodes, ending)
+        for name in job.nodes:
+            self._store.save_ending(job, name)
+        self._finish(run, job, now)
+
+    def _cancel(self, run: Run, why: str, now: float) -> None:
         for job in run.jobs:
             if job.state is not JobState.FINISHED:
                 self._abandon(run, job, {}, "cancelled", now)
         outcome = conclude(run.plan, run.jobs, catalogue(), self._baselines_of(run)).outcome
         verdict = Verdict.of_whole([outcome.verdict, Verdict.INCONCLUSIVE])
-        reasons = (f"cancelled by {by}", *(r for r in outcome.reasons if not r.endswith(": cancelled")))
+        reasons = (why, *(r for r in outcome.reasons if not r.endswith((": cancelled", why))))
         self._end(
             run, RunState.CANCELLED, dataclasses.replace(outcome, verdict=verdict, reasons=reasons), now
         )
@@ -174,6 +238,7 @@ class Scheduler:
         waiting = {
             job.id: (run, job)
             for run in self.runs.values()
+            if run.id not in self.leases.of_run or self.leases.of_run[run.id].may_start_jobs
             for job in run.jobs
             if job.state is JobState.QUEUED
         }
@@ -196,7 +261,8 @@ class Scheduler:
 
     def _prepare(self, run: Run, job: Job, now: float) -> None:
         self._attempts[job.id] = Attempt(run, job, self._fleet, self._store, now)
-        self._attempts[job.id].prepare(now)
+        lease = self.leases.of_run.get(run.id)
+        self._attempts[job.id].prepare(now, lease.job_id_for(job.nodes) if lease else "")
         job.revision += 1
         if run.state is RunState.QUEUED:
             run.state = RunState.RUNNING
@@ -254,9 +320,16 @@ class Scheduler:
         self._observer.job_finished(run, job)
 
     def _advance(self, run: Run, now: float) -> None:
+        lease = self.leases.of_run.get(run.id)
+        if lease and not lease.may_advance:
+            return
         self._changed = True
         try:
-            result = advance(run.plan, run.jobs, catalogue(), self._baselines_of(run))
+            if lease:
+                record = functools.partial(self._memory.record_so_far, run, now=now)
+                result = lease.advance(self._baselines_of(run), record, now)
+            else:
+                result = advance(run.plan, run.jobs, catalogue(), self._baselines_of(run))
         except Exception as error:
             # Otherwise the run would be resumed, and stop the collector, at every start.
             log.exception("cannot advance run %s", run.id)
@@ -264,6 +337,8 @@ class Scheduler:
             result = Conclusion(Outcome(Verdict.INCONCLUSIVE, (reason,)), [])
         if isinstance(result, Conclusion):
             self._end(run, RunState.FINISHED, self._memory.record(run, result, now), now)
+            return
+        if not result:
             return
         first = len(run.jobs) + 1
         jobs = [Job(secrets.token_hex(8), number, order) for number, order in enumerate(result, first)]
@@ -281,6 +356,7 @@ class Scheduler:
         run.state, run.outcome, run.finished_at = state, outcome, now
         self._store.save_run(run)
         del self.runs[run.id]
+        self.leases.close(run, now)
         self._baselines.pop(run.id, None)
         self._observer.run_ended(run)
         self._changed = True

@@ -38,20 +38,20 @@ class Selector:
     def all_connected(self, plan: Plan) -> bool:
         return all(self._hindrance(name) != "offline" for name in plan.nodes or self._fleet)
 
-    def choose(self, plan: Plan, limit: Limit | None) -> Choice:
+    def choose(self, plan: Plan, limit: Limit | None, hindered: Mapping[str, str] | None = None) -> Choice:
         """From the plan's nodes, or from the fleet if it has none. Raises `PlanError`."""
         for step in plan.steps:
             if step.workload not in catalogue():
                 raise PlanError(f"the workload {step.workload} is no longer installed on the collector")
         by_cause: dict[str, list[str]] = defaultdict(list)
         for name in ranges.in_order(plan.nodes or filter(self._is_enrolled, self._fleet)):
-            by_cause[self._hindrance(name)].append(name)
+            by_cause[self._hindrance(name) or (hindered or {}).get(name, "")].append(name)
         fit = by_cause.pop("", [])
         in_service = len(fit) + len(by_cause.get("offline", ()))
         size = max(step.group_size or 1 for step in plan.steps)
         idle = [name for name in fit if not self._fleet[name].in_use]
         # Its agent would skip a node in use, which wastes a place, or stops a job of all the nodes.
-        if size <= len(idle) < len(fit) and (limit or plan.has_step_on_all):
+        if size <= len(idle) < len(fit) and (limit or (plan.has_step_on_all and not plan.goes_in_batches)):
             by_cause["in use"], fit = [name for name in fit if self._fleet[name].in_use], idle
         left_out = {cause: ranges.fold(names) for cause, names in sorted(by_cause.items())}
         if len(fit) < size:

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from collector.model import Job, Order, Purpose, Stage, Verdict
 from collector.plans.model import Aim, Plan
@@ -25,23 +26,42 @@ def first_orders(plan: Plan, index: int) -> list[Order]:
     return [Order(index, group) for group in alike(plan, plan.nodes, plan.steps[index].group_size)]
 
 
+class Batch(NamedTuple):
+    """The nodes that jobs may be ordered on."""
+
+    number: int | None
+    """None to count the rounds of every batch."""
+    nodes: frozenset[str]
+
+
 class StepProgress:
     """`orders` are the next round's jobs, and `findings` what stands if those are never run."""
 
     def __init__(
-        self, plan: Plan, index: int, workload: Workload | None, jobs: Sequence[Job], baselines: Baselines
+        self,
+        plan: Plan,
+        index: int,
+        workload: Workload | None,
+        jobs: Sequence[Job],
+        baselines: Baselines,
+        batch: Batch | None = None,
     ) -> None:
         self._plan, self._index, self.step = plan, index, plan.steps[index]
         self.jobs = integrity.with_outages_excused([job for job in jobs if job.order.step == index])
-        self._round = max((job.order.round for job in self.jobs), default=0) + 1
+        self._batch, self._at_hand = batch or Batch(None, frozenset(plan.nodes))
+        self._own = [job for job in self.jobs if self._batch in (None, job.order.batch)]
+        self._round = max((job.order.round for job in self._own), default=0) + 1
         self.orders: list[Order] = []
-        self.inquiry = Inquiry(plan, self.step, workload, self._of(Stage.GROUPS), baselines)
+        self.inquiry = Inquiry(plan, self.step, workload, self._of(Stage.GROUPS), baselines, self._batch)
         self.findings = list(self.inquiry.findings)
         self.notes = list(self.inquiry.notes)
         self.good_switches: set[str] = set()
         if plan.aim is Aim.DIAGNOSE:
             self.inquiry.needs.reshuffle |= small_classes(plan, self.inquiry)
-        self._follow_up(plan, self.inquiry, Stage.GROUPS, self.step.group_size)
+        if batch and (groups := self._newcomers()):
+            self._order(groups, Stage.GROUPS, Purpose.MEASURE)
+        else:
+            self._follow_up(plan, self.inquiry, Stage.GROUPS, self.step.group_size)
         if workload and plan.aim is Aim.DIAGNOSE:
             self._cross_switches(workload)
         if workload and not self.orders and not self.step.runtime.against:
@@ -50,24 +70,35 @@ class StepProgress:
     def _of(self, stage: Stage) -> list[Job]:
         return [job for job in self.jobs if job.order.stage is stage]
 
+    def _newcomers(self) -> list[Group]:
+        """Groups for the nodes that a batch has yet to try."""
+        inquiry = self.inquiry
+        untried = (self._at_hand & inquiry.unmeasured).difference(*(job.nodes for job in self._own))
+        good = (self._at_hand & inquiry.available & inquiry.measured) - inquiry.suspects
+        nodes, spares = ([node for node in self._plan.nodes if node in some] for some in (untried, good))
+        size = self.step.group_size or max(len(nodes), min(2, len(self._plan.nodes)))
+        return alike(self._plan, nodes, size, spares) if nodes else []
+
     def _order(
         self, groups: Mapping[Group, int] | Iterable[Group], stage: Stage, purpose: Purpose = Purpose.CONFIRM
     ) -> None:
         counts = Counter(groups)
         self.orders += [
-            Order(self._index, group, self._round, purpose, repeat=repeat, stage=stage)
+            Order(
+                self._index, group, self._round, purpose, repeat=repeat, stage=stage, batch=self._batch or 0
+            )
             for repeat in range(1, max(counts.values(), default=0) + 1)
             for group, count in counts.items()
-            if repeat <= count
+            if repeat <= count and self._at_hand.issuperset(group)
         ]
 
     def _follow_up(self, plan: Plan, inquiry: Inquiry, stage: Stage, size: int | None) -> None:
         if not inquiry.may_go_on:
             return
-        regrouped = regroup(plan, inquiry, size)
+        regrouped = regroup(plan, inquiry, size, self._at_hand)
         self._order(regrouped, stage, Purpose.MEASURE if stage is Stage.GROUPS else Purpose.CONFIRM)
         if inquiry.needs:
-            available = inquiry.available.difference(*regrouped)
+            available = (inquiry.available & self._at_hand).difference(*regrouped)
             self._order(plan_round(plan, inquiry.needs, inquiry.jobs, available, size), stage)
 
     def _cross_switches(self, workload: Workload) -> None:
@@ -102,17 +133,19 @@ class StepProgress:
             if finding.verdict is Verdict.FAIL
             and finding.about is About.GROUP
             and finding.kind is not Kind.INTEGRITY
-            and len(self.jobs[0].nodes) > 2
+            and max(len(job.nodes) for job in self.jobs) > 2
         ]
         if not slow:
             return
         # All of the step's nodes take part, so that those in good groups are the others' peers.
         nodes = tuple(node for node in self._plan.nodes if node in self.inquiry.available)
         plan, step = dataclasses.replace(self._plan, nodes=nodes), search.pair_step(self.step)
-        if not self._of(Stage.PAIRS):
-            self._order(alike(plan, nodes, 2), Stage.PAIRS)
+        is_here = any(not self._at_hand.isdisjoint(finding.nodes) for finding in slow)
+        if is_here and not any(job.order.stage is Stage.PAIRS for job in self._own):
+            self._order(alike(plan, [node for node in nodes if node in self._at_hand], 2), Stage.PAIRS)
+        if self.orders or not self._of(Stage.PAIRS):
             return
-        pairs = Inquiry(plan, step, workload, self._of(Stage.PAIRS), {})
+        pairs = Inquiry(plan, step, workload, self._of(Stage.PAIRS), {}, self._batch)
         self._follow_up(plan, pairs, Stage.PAIRS, 2)
         found, unexplained = search.explain(slow, pairs.findings)
         halves = self._of(Stage.HALVES)

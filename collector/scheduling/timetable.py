@@ -6,6 +6,7 @@ A run and the record that its due time was served are one change, so a crash kee
 import dataclasses
 import logging
 
+from collector import ranges
 from collector.model import Run
 from collector.plans.document import PlanError
 from collector.scheduling.fleet import RESTART_SECONDS
@@ -52,14 +53,17 @@ class Timetable:
         due = [each for each in self.schedules.values() if each.due_at is not None and each.due_at <= now]
         for schedule in sorted(due, key=lambda each: each.due_at or 0):
             if self._patience <= 0 or self._selector.all_connected(schedule.plan):
-                self._serve(schedule.served(now), now)
+                self._serve(schedule.name, now)
                 return  # One a tick, so that many which are due together do not hold up the agents.
 
     def run_ended(self, run: Run) -> None:
         schedule = self.schedules.get(run.plan.schedule)
         if not (schedule and schedule.last_run and schedule.last_run.id == run.id and run.outcome):
             return
-        last_run = dataclasses.replace(schedule.last_run, verdict=run.outcome.verdict)
+        left_out = dict(schedule.last_run.left_out)
+        for cause, nodes in run.outcome.untested.items():
+            left_out[cause] = ranges.fold(ranges.expand(f"{left_out.get(cause, '')},{nodes}"))
+        last_run = dataclasses.replace(schedule.last_run, verdict=run.outcome.verdict, left_out=left_out)
         schedule = dataclasses.replace(schedule, last_run=last_run)
         if any(job.measurements for job in run.jobs):
             schedule = dataclasses.replace(schedule, failures=0, problem="")
@@ -69,13 +73,16 @@ class Timetable:
             schedule = _failed(schedule, f"run {run.id} measured nothing: {why}")
         self.save(schedule, self._ticked_at)
 
-    def _serve(self, schedule: Schedule, now: float) -> None:
-        name = schedule.name
+    def _serve(self, name: str, now: float) -> None:
+        for earlier in [run for run in self._scheduler.runs.values() if run.plan.schedule == name]:
+            self._scheduler.make_way(earlier, now)
+        schedule = self.schedules[name].served(now)
         if going := [run.id for run in self._scheduler.runs.values() if run.plan.schedule == name]:
             self.save(_failed(schedule, f"run {going[0]} was still going when the next was due"), now)
             return
         try:
-            plan, left_out = self._selector.choose(schedule.plan, schedule.limit)
+            plan = self._scheduler.on_site(dataclasses.replace(schedule.plan, schedule=name))
+            plan, left_out = self._selector.choose(plan, schedule.limit)
         except Exception as error:
             # Even our own mistake would otherwise stop the collector, again at every start.
             if not isinstance(error, PlanError):
@@ -83,7 +90,7 @@ class Timetable:
             why = error if isinstance(error, PlanError) else repr(error)
             self.save(_failed(schedule, f"could not start: {why}"), now)
             return
-        run = self._scheduler.submit(dataclasses.replace(plan, schedule=name), f"schedule {name}", now)
+        run = self._scheduler.submit(plan, f"schedule {name}", now)
         log.info("schedule %s queued run %s", name, run.id)
         self.save(dataclasses.replace(schedule, last_run=LastRun(run.id, now, left_out)), now)
         self.run_ended(run)  # In case it ended as it was submitted.

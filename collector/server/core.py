@@ -22,6 +22,7 @@ from collector.scheduling.scheduler import Scheduler
 from collector.scheduling.selection import Selector
 from collector.scheduling.timetable import Timetable
 from collector.server.traces import Summariser
+from collector.slurm.broker import Broker
 from collector.slurm.drains import Drainer
 from collector.slurm.site import Site
 from collector.store.credentials import CredentialStore
@@ -38,6 +39,7 @@ T = TypeVar("T")
 
 _TICK_SECONDS = 0.25
 _LAST_SEEN_SECONDS = 60
+_RELEASE_SECONDS = 5.0
 
 
 class Core:
@@ -58,7 +60,7 @@ class Core:
         self.memory = Memory(BaselineStore(self._connection), FindingStore(self._connection))
         now = time.time()  # After the loading, which must not use up the time that nodes have to return.
         self.fleet = fleet.restore(self.nodes.all(), now)
-        self.scheduler = Scheduler(self.fleet, self.runs, self.memory, self, now)
+        self.scheduler = Scheduler(self.fleet, self.runs, self.memory, self, now, self.slurm)
         self._turns = TurnStore(self._connection)
         self.selector = Selector(self.fleet, self.credentials.of_node, self._turns, self.scheduler.runs)
         self.timetable = Timetable(ScheduleStore(self._connection), self.scheduler, self.selector, now)
@@ -132,6 +134,10 @@ class Core:
                     await asyncio.shield(self._next_commit)
         await self.committed()
 
+    async def released(self, run: Run) -> None:
+        """Wait a moment for Slurm to have an ended run's nodes back, so that its end means that too."""
+        await self.until(lambda: not self.scheduler.leases.unreleased(run.id), _RELEASE_SECONDS)
+
     async def read(self, query: Callable[[Connection], T]) -> T:
         """Run a long query off the event loop, on what is committed."""
 
@@ -143,6 +149,9 @@ class Core:
         return await asyncio.to_thread(run)
 
     async def keep_time(self) -> None:
+        await asyncio.gather(self._tick(), Broker(self).run())
+
+    async def _tick(self) -> None:
         saved_at = time.time()
         while True:
             await asyncio.sleep(_TICK_SECONDS)

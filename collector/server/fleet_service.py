@@ -38,7 +38,7 @@ class FleetService(FleetServiceServicer):
     async def Verify(self, request: pb.VerifyRequest, context: Context) -> pb.VerifyResponse:
         caller = await authorise(self._core.credentials, context, Role.OPERATOR)
         try:
-            plan = planning.for_verification(self._core, request.node, resume=request.resume)
+            plan = await planning.for_verification_in_slurm(self._core, request)
         except PlanError as error:
             await refuse(context, str(error))
         return pb.VerifyResponse(run=await self._submit(plan, caller))

@@ -1,6 +1,7 @@
 """The service that the command line calls."""
 
 import asyncio
+import copy
 import math
 import time
 from collections.abc import AsyncIterator
@@ -99,6 +100,12 @@ class OperatorService(OperatorServiceServicer):
         await authorise(self._core.credentials, context, *READERS)
         return pb.ListWorkloadsResponse(workloads=map(views.workload, catalogue().values()))
 
+    async def ListFeatures(
+        self, request: pb.ListFeaturesRequest, context: Context
+    ) -> pb.ListFeaturesResponse:
+        await authorise(self._core.credentials, context, *READERS)
+        return pb.ListFeaturesResponse(features=["slurm"])
+
     async def Schedule(self, request: pb.ScheduleRequest, context: Context) -> pb.ScheduleResponse:
         caller = await authorise(self._core.credentials, context, Role.OPERATOR)
         try:
@@ -125,6 +132,7 @@ class OperatorService(OperatorServiceServicer):
         await authorise(self._core.credentials, context, *READERS)
         run = await self._stored(request.id, context, "headlines" if request.headlines_only else "all")
         if live := self._core.scheduler.runs.get(run.id):
+            run.waiting, run.allocations = live.waiting, copy.deepcopy(live.allocations)
             for job, current in zip(run.jobs, live.jobs, strict=False):
                 job.activity, job.samples = current.activity, dict(current.samples)
         return pb.GetRunResponse(
@@ -137,13 +145,17 @@ class OperatorService(OperatorServiceServicer):
         await authorise(self._core.credentials, context, *READERS)
         run = await self._current(request.id, context)
         sent: dict[str, int] = {}
+        waiting = ""
         while True:
             await self._core.committed()
             has_ended = run.outcome is not None
-            if changed := [job for job in run.jobs if sent.get(job.id) != job.revision]:
+            changed = [job for job in run.jobs if sent.get(job.id) != job.revision]
+            if changed or (request.waits and run.waiting != waiting):
                 sent |= {job.id: job.revision for job in changed}
-                yield pb.WatchRunResponse(jobs=[views.job(run, job) for job in changed])
+                waiting = run.waiting
+                yield pb.WatchRunResponse(jobs=[views.job(run, job) for job in changed], waiting=waiting)
             if has_ended:
+                await self._core.released(run)
                 return
             await self._core.until(lambda: run.outcome is not None, _WATCH_SECONDS)
             await authorise(self._core.credentials, context, *READERS)
@@ -161,7 +173,13 @@ class OperatorService(OperatorServiceServicer):
             return [node.name for node in nodes if node.holding and node.holding.id in ids]
 
         await self._core.until(lambda: not unconfirmed(), _CANCEL_SECONDS)
-        return pb.CancelRunResponse(state=views.run_header(run).state, unconfirmed_nodes=unconfirmed())
+        if not unconfirmed():
+            await self._core.released(run)
+        return pb.CancelRunResponse(
+            state=views.run_header(run).state,
+            unconfirmed_nodes=unconfirmed(),
+            unreleased_jobs=self._core.scheduler.leases.unreleased(run.id),
+        )
 
     async def ReadFiles(
         self, request: pb.ReadFilesRequest, context: Context

@@ -12,11 +12,13 @@ import grpc
 from collector import ranges, views
 from collector.builds.pinning import pinned
 from collector.plans.document import PlanError
+from collector.plans.model import Plan
 from collector.scheduling.cron import DEFAULT_ZONE, Cron
 from collector.scheduling.schedule import Schedule
 from collector.server import planning
 from collector.server.auth import READERS, Context, authorise, refuse
 from collector.server.core import Core
+from collector.slurm.terms import on_site
 from collector.store.credentials import Role
 from rackproof.v1 import schedule_pb2 as pb
 from rackproof.v1.operator_pb2 import Verdict
@@ -43,6 +45,7 @@ class ScheduleService(ScheduleServiceServicer):
             cron = await asyncio.to_thread(Cron.parse, request.cron, zone, time.time())
             plan, limit = await planning.without_choosing_nodes(core, request.run)
             await pinned(plan, core.state)  # Only as a check: each of its runs finds its own commits.
+            warnings = await self._check_with_slurm(plan, request)
             name = _checked(request.name) if request.HasField("name") else _name_for(plan.name)
             # Nothing is awaited from here until it is saved, so two callers cannot both add it.
             now, known = time.time(), core.timetable.schedules
@@ -50,7 +53,7 @@ class ScheduleService(ScheduleServiceServicer):
             schedule, change = _among(known, new, request)
         except (PlanError, ValueError) as error:
             await refuse(context, str(error))
-        answer = Answer(change=change)
+        answer = Answer(change=change, warnings=warnings)
         if change == Answer.CHANGE_CREATED and schedule.name != name:
             answer.warnings.append(
                 f"a different schedule is named {name}, so this one is {schedule.name}. "
@@ -59,11 +62,13 @@ class ScheduleService(ScheduleServiceServicer):
         if change != Answer.CHANGE_UNCHANGED and not request.run.dry_run:
             with core.change() as now:
                 schedule = core.timetable.save(schedule, now)
-        answer.schedule.CopyFrom(_shown(schedule.at(now)))
+        answer.schedule.CopyFrom(self._shown(schedule.at(now)))
         for _ in range(_UPCOMING):
             answer.upcoming.append(cron.after(answer.upcoming[-1] if answer.upcoming else now))
         try:
-            chosen = core.selector.choose(plan, limit).plan
+            chosen = core.selector.choose(
+                core.scheduler.on_site(dataclasses.replace(plan, schedule=name)), limit
+            ).plan
             if request.run.dry_run:
                 answer.run.CopyFrom(views.run(planning.rehearsal(chosen, f"schedule {schedule.name}")))
         except PlanError as error:
@@ -78,7 +83,7 @@ class ScheduleService(ScheduleServiceServicer):
         known = dict(self._core.timetable.schedules)
         await self._core.committed()
         # Folding a thousand names into a range takes tens of milliseconds.
-        shown = await asyncio.to_thread(lambda: [_shown(known[name]) for name in ranges.in_order(known)])
+        shown = await asyncio.to_thread(lambda: [self._shown(known[name]) for name in ranges.in_order(known)])
         return pb.ListSchedulesResponse(schedules=shown)
 
     async def SetPaused(self, request: pb.SetPausedRequest, context: Context) -> pb.SetPausedResponse:
@@ -86,7 +91,7 @@ class ScheduleService(ScheduleServiceServicer):
         with self._core.change() as now:
             schedule = self._core.timetable.set_paused(request.name, request.paused, now)
         await self._core.committed()
-        return pb.SetPausedResponse(schedule=_shown(schedule))
+        return pb.SetPausedResponse(schedule=self._shown(schedule))
 
     async def RemoveSchedule(
         self, request: pb.RemoveScheduleRequest, context: Context
@@ -95,7 +100,18 @@ class ScheduleService(ScheduleServiceServicer):
         with self._core.change():
             schedule = self._core.timetable.remove(request.name)
         await self._core.committed()
-        return pb.RemoveScheduleResponse(schedule=_shown(schedule))
+        return pb.RemoveScheduleResponse(schedule=self._shown(schedule))
+
+    async def _check_with_slurm(self, plan: Plan, request: pb.CreateScheduleRequest) -> list[str]:
+        slurm = await planning.admission(self._core, request.run)
+        nodes = plan.nodes or tuple(self._core.enrolled())
+        return await slurm.check_recurring(dataclasses.replace(plan, nodes=nodes)) if slurm and nodes else []
+
+    def _shown(self, schedule: Schedule) -> pb.Schedule:
+        shown = _shown(schedule)
+        if terms := on_site(schedule.plan.slurm, self._core.slurm):
+            shown.slurm.CopyFrom(views.slurm_terms(terms))
+        return shown
 
     async def _may_change(self, name: str, context: Context) -> None:
         await authorise(self._core.credentials, context, Role.OPERATOR)

@@ -37,6 +37,7 @@ from collector.model import (
     Verdict,
 )
 from collector.plans.model import Plan
+from collector.store.allocations import AllocationStore
 from collector.store.fingerprints import FingerprintStore
 from collector.store.schema import job_nodes, jobs, measurements, runs
 from rackproof.causes import Cause
@@ -46,6 +47,7 @@ class RunStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._fingerprints = FingerprintStore(connection)
+        self.allocations = AllocationStore(connection)
         self._members: dict[tuple[str, int], frozenset[str]] = {}
 
     def create(self, plan: Plan, by: str, now: float, kind: RunKind = RunKind.FLEET) -> Run:
@@ -189,6 +191,7 @@ class RunStore:
             for row in self._connection.execute(results):
                 by_id[row.job_id].measurements.append(_measurement(row))
             run.jobs = list(by_id.values())
+            run.allocations = self.allocations.of(run.id) if run.plan.slurm else []
             yield run
 
 
@@ -221,6 +224,7 @@ def _run(row: Row[Any]) -> Run:
             nodes,
             tuple(map(Verdict, stored["steps"])),
             steps,
+            stored.get("untested", {}),
         )
     return run
 
@@ -231,7 +235,14 @@ def _job(row: Row[Any], members: Sequence[Row[Any]], fingerprints: FingerprintSt
         id=row.id,
         number=row.number,
         order=Order(
-            row.step, nodes, row.round, Purpose(row.purpose), row.variant, row.repeat, Stage(row.stage)
+            row.step,
+            nodes,
+            row.round,
+            Purpose(row.purpose),
+            row.variant,
+            row.repeat,
+            Stage(row.stage),
+            row.batch,
         ),
         state=JobState(row.state),
         attempt=row.attempt,

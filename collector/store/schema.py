@@ -70,6 +70,27 @@ jobs = Table(
     Column("judgement", JSON),
     Column("started_at", Double),
     Column("finished_at", Double),
+    Column("batch", Integer, nullable=False, server_default="0"),
+)
+
+# A row is committed before its job is submitted to Slurm, so that no job can be forgotten.
+allocations = Table(
+    "allocations",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("run_id", Integer, ForeignKey("runs.id"), nullable=False, index=True),
+    Column("number", Integer, nullable=False),
+    Column("batch", Integer, nullable=False),
+    Column("ask", JSON, nullable=False),
+    Column("asked_at", Double, nullable=False),
+    Column("job_id", Text, nullable=False),
+    Column("unanswered_at", Double),
+    Column("nodes", JSON, nullable=False),
+    Column("granted_at", Double),
+    Column("time_limit", Double, nullable=False),
+    Column("given_up_at", Double),
+    Column("loss", Text, nullable=False),
+    Column("gone", Boolean, nullable=False, index=True),
 )
 
 fingerprints = Table(

@@ -34,10 +34,17 @@ class Inquiry:
     """
 
     def __init__(
-        self, plan: Plan, step: Step, workload: Workload | None, jobs: Sequence[Job], baselines: Baselines
+        self,
+        plan: Plan,
+        step: Step,
+        workload: Workload | None,
+        jobs: Sequence[Job],
+        baselines: Baselines,
+        batch: int | None = None,
     ) -> None:
+        """With `batch`, only its rounds count as spent. The other batches' jobs are evidence."""
         self._plan, self._step, self.jobs = plan, step, jobs
-        self.rounds = len({job.order.round for job in jobs})
+        self.rounds = len({job.order.round for job in jobs if batch in (None, job.order.batch)})
         self.may_go_on = self.rounds < _MOST_ROUNDS
         self.findings: list[Finding] = []
         self.notes: list[tuple[str, str]] = []
@@ -81,6 +88,11 @@ class Inquiry:
     @property
     def is_noisy(self) -> bool:
         return bool(self._noisy)
+
+    @property
+    def unmeasured(self) -> set[str]:
+        """Nodes of which nothing is known yet."""
+        return self.available.difference(self.measured, self.suspects, *(f.nodes for f in self.findings))
 
     @functools.cached_property
     def _rules(self) -> Rules:

@@ -77,18 +77,22 @@ class VerifyRequest(_message.Message):
 
     NODE_FIELD_NUMBER: _builtins.int
     RESUME_FIELD_NUMBER: _builtins.int
+    SLURM_FIELD_NUMBER: _builtins.int
     node: _builtins.str
     resume: _builtins.bool
     """Resume the node if it passes."""
+    @_builtins.property
+    def slurm(self) -> _operator_pb2.SlurmOptions: ...
     def __init__(
         self,
         *,
         node: _builtins.str = ...,
         resume: _builtins.bool = ...,
+        slurm: _operator_pb2.SlurmOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["slurm", b"slurm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "resume", b"resume"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["node", b"node", "resume", b"resume", "slurm", b"slurm"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

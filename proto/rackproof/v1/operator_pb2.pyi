@@ -579,6 +579,104 @@ class ListWorkloadsResponse(_message.Message):
 Global___ListWorkloadsResponse: _TypeAlias = ListWorkloadsResponse  # noqa: Y015
 
 @_typing.final
+class ListFeaturesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFeaturesRequest: _TypeAlias = ListFeaturesRequest  # noqa: Y015
+
+@_typing.final
+class ListFeaturesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEATURES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """"slurm": it honours a request's SlurmOptions."""
+
+    def __init__(
+        self,
+        *,
+        features: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListFeaturesResponse: _TypeAlias = ListFeaturesResponse  # noqa: Y015
+
+@_typing.final
+class SlurmOptions(_message.Message):
+    """Asks for a Slurm allocation. What is unset is the site's default. Times are such as "30m"."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    QOS_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    account: _builtins.str
+    qos: _builtins.str
+    reservation: _builtins.str
+    wait: _builtins.str
+    """The longest wait."""
+    time: _builtins.str
+    """The allocation's time limit."""
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str | None = ...,
+        account: _builtins.str | None = ...,
+        qos: _builtins.str | None = ...,
+        reservation: _builtins.str | None = ...,
+        wait: _builtins.str | None = ...,
+        time: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_partition", b"_partition", "_qos", b"_qos", "_reservation", b"_reservation", "_time", b"_time", "_wait", b"_wait", "account", b"account", "partition", b"partition", "qos", b"qos", "reservation", b"reservation", "time", b"time", "wait", b"wait"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_account", b"_account", "_partition", b"_partition", "_qos", b"_qos", "_reservation", b"_reservation", "_time", b"_time", "_wait", b"_wait", "account", b"account", "partition", b"partition", "qos", b"qos", "reservation", b"reservation", "time", b"time", "wait", b"wait"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__account: _TypeAlias = _typing.Literal["account"]  # noqa: Y015
+    _WhichOneofArgType__account: _TypeAlias = _typing.Literal["_account", b"_account"]  # noqa: Y015
+    _WhichOneofReturnType__partition: _TypeAlias = _typing.Literal["partition"]  # noqa: Y015
+    _WhichOneofArgType__partition: _TypeAlias = _typing.Literal["_partition", b"_partition"]  # noqa: Y015
+    _WhichOneofReturnType__qos: _TypeAlias = _typing.Literal["qos"]  # noqa: Y015
+    _WhichOneofArgType__qos: _TypeAlias = _typing.Literal["_qos", b"_qos"]  # noqa: Y015
+    _WhichOneofReturnType__reservation: _TypeAlias = _typing.Literal["reservation"]  # noqa: Y015
+    _WhichOneofArgType__reservation: _TypeAlias = _typing.Literal["_reservation", b"_reservation"]  # noqa: Y015
+    _WhichOneofReturnType__time: _TypeAlias = _typing.Literal["time"]  # noqa: Y015
+    _WhichOneofArgType__time: _TypeAlias = _typing.Literal["_time", b"_time"]  # noqa: Y015
+    _WhichOneofReturnType__wait: _TypeAlias = _typing.Literal["wait"]  # noqa: Y015
+    _WhichOneofArgType__wait: _TypeAlias = _typing.Literal["_wait", b"_wait"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__account) -> _WhichOneofReturnType__account | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__partition) -> _WhichOneofReturnType__partition | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__qos) -> _WhichOneofReturnType__qos | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reservation) -> _WhichOneofReturnType__reservation | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__time) -> _WhichOneofReturnType__time | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__wait) -> _WhichOneofReturnType__wait | None: ...
+
+Global___SlurmOptions: _TypeAlias = SlurmOptions  # noqa: Y015
+
+@_typing.final
 class ScheduleRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -614,6 +712,7 @@ class ScheduleRequest(_message.Message):
     MAX_NODES_FIELD_NUMBER: _builtins.int
     CONFIGS_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
+    SLURM_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     """Stands for a plan of one step."""
     nodes: _builtins.str
@@ -638,6 +737,8 @@ class ScheduleRequest(_message.Message):
     def inputs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """KEY=VALUE, for the plan's `inputs`."""
 
+    @_builtins.property
+    def slurm(self) -> Global___SlurmOptions: ...
     def __init__(
         self,
         *,
@@ -651,10 +752,11 @@ class ScheduleRequest(_message.Message):
         max_nodes: _builtins.str | None = ...,
         configs: _abc.Iterable[Global___ScheduleRequest.PlanFile] | None = ...,
         inputs: _abc.Iterable[_builtins.str] | None = ...,
+        slurm: Global___SlurmOptions | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_nodes", b"_max_nodes", "_nodes", b"_nodes", "_ranks_per_node", b"_ranks_per_node", "group", b"group", "max_nodes", b"max_nodes", "nodes", b"nodes", "plan", b"plan", "ranks_per_node", b"ranks_per_node", "source", b"source", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_nodes", b"_max_nodes", "_nodes", b"_nodes", "_ranks_per_node", b"_ranks_per_node", "group", b"group", "max_nodes", b"max_nodes", "nodes", b"nodes", "plan", b"plan", "ranks_per_node", b"ranks_per_node", "slurm", b"slurm", "source", b"source", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_nodes", b"_max_nodes", "_nodes", b"_nodes", "_ranks_per_node", b"_ranks_per_node", "configs", b"configs", "dry_run", b"dry_run", "group", b"group", "inputs", b"inputs", "max_nodes", b"max_nodes", "nodes", b"nodes", "plan", b"plan", "ranks_per_node", b"ranks_per_node", "settings", b"settings", "source", b"source", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group", b"_group", "_max_nodes", b"_max_nodes", "_nodes", b"_nodes", "_ranks_per_node", b"_ranks_per_node", "configs", b"configs", "dry_run", b"dry_run", "group", b"group", "inputs", b"inputs", "max_nodes", b"max_nodes", "nodes", b"nodes", "plan", b"plan", "ranks_per_node", b"ranks_per_node", "settings", b"settings", "slurm", b"slurm", "source", b"source", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__group: _TypeAlias = _typing.Literal["group"]  # noqa: Y015
     _WhichOneofArgType__group: _TypeAlias = _typing.Literal["_group", b"_group"]  # noqa: Y015
@@ -720,6 +822,7 @@ class Run(_message.Message):
     ROUNDS_FIELD_NUMBER: _builtins.int
     BASELINE_FIELD_NUMBER: _builtins.int
     REPEATS_FIELD_NUMBER: _builtins.int
+    SLURM_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     kind: _builtins.str
@@ -750,6 +853,10 @@ class Run(_message.Message):
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Job]: ...
     @_builtins.property
     def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Result]: ...
+    @_builtins.property
+    def slurm(self) -> Global___SlurmUse:
+        """Set if it holds its nodes in Slurm."""
+
     def __init__(
         self,
         *,
@@ -770,16 +877,148 @@ class Run(_message.Message):
         rounds: _builtins.int = ...,
         baseline: _builtins.str = ...,
         repeats: _builtins.int = ...,
+        slurm: Global___SlurmUse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_finished_at", b"_finished_at", "finished_at", b"finished_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_finished_at", b"_finished_at", "finished_at", b"finished_at", "slurm", b"slurm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finished_at", b"_finished_at", "baseline", b"baseline", "created_at", b"created_at", "created_by", b"created_by", "finished_at", b"finished_at", "id", b"id", "jobs", b"jobs", "kind", b"kind", "name", b"name", "node_range", b"node_range", "nodes", b"nodes", "reasons", b"reasons", "repeats", b"repeats", "results", b"results", "rounds", b"rounds", "state", b"state", "steps", b"steps", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_finished_at", b"_finished_at", "baseline", b"baseline", "created_at", b"created_at", "created_by", b"created_by", "finished_at", b"finished_at", "id", b"id", "jobs", b"jobs", "kind", b"kind", "name", b"name", "node_range", b"node_range", "nodes", b"nodes", "reasons", b"reasons", "repeats", b"repeats", "results", b"results", "rounds", b"rounds", "slurm", b"slurm", "state", b"state", "steps", b"steps", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__finished_at: _TypeAlias = _typing.Literal["finished_at"]  # noqa: Y015
     _WhichOneofArgType__finished_at: _TypeAlias = _typing.Literal["_finished_at", b"_finished_at"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__finished_at) -> _WhichOneofReturnType__finished_at | None: ...
 
 Global___Run: _TypeAlias = Run  # noqa: Y015
+
+@_typing.final
+class SlurmTerms(_message.Message):
+    """What a run asks of Slurm. An empty name is Slurm's own default."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PARTITION_FIELD_NUMBER: _builtins.int
+    ACCOUNT_FIELD_NUMBER: _builtins.int
+    QOS_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_SECONDS_FIELD_NUMBER: _builtins.int
+    partition: _builtins.str
+    account: _builtins.str
+    qos: _builtins.str
+    reservation: _builtins.str
+    wait_seconds: _builtins.float
+    time_limit_seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        partition: _builtins.str = ...,
+        account: _builtins.str = ...,
+        qos: _builtins.str = ...,
+        reservation: _builtins.str = ...,
+        wait_seconds: _builtins.float | None = ...,
+        time_limit_seconds: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_time_limit_seconds", b"_time_limit_seconds", "_wait_seconds", b"_wait_seconds", "time_limit_seconds", b"time_limit_seconds", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_time_limit_seconds", b"_time_limit_seconds", "_wait_seconds", b"_wait_seconds", "account", b"account", "partition", b"partition", "qos", b"qos", "reservation", b"reservation", "time_limit_seconds", b"time_limit_seconds", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__time_limit_seconds: _TypeAlias = _typing.Literal["time_limit_seconds"]  # noqa: Y015
+    _WhichOneofArgType__time_limit_seconds: _TypeAlias = _typing.Literal["_time_limit_seconds", b"_time_limit_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__wait_seconds: _TypeAlias = _typing.Literal["wait_seconds"]  # noqa: Y015
+    _WhichOneofArgType__wait_seconds: _TypeAlias = _typing.Literal["_wait_seconds", b"_wait_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__time_limit_seconds) -> _WhichOneofReturnType__time_limit_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__wait_seconds) -> _WhichOneofReturnType__wait_seconds | None: ...
+
+Global___SlurmTerms: _TypeAlias = SlurmTerms  # noqa: Y015
+
+@_typing.final
+class SlurmUse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Allocation(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        JOB_ID_FIELD_NUMBER: _builtins.int
+        STATE_FIELD_NUMBER: _builtins.int
+        NODE_RANGE_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        job_id: _builtins.str
+        """Empty until Slurm has answered."""
+        state: _builtins.str
+        """"pending", "held", "released" or "lost"."""
+        node_range: _builtins.str
+        """Empty until it is granted."""
+        reason: _builtins.str
+        """Slurm's reason for the wait, or how it was lost."""
+        def __init__(
+            self,
+            *,
+            job_id: _builtins.str = ...,
+            state: _builtins.str = ...,
+            node_range: _builtins.str = ...,
+            reason: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["job_id", b"job_id", "node_range", b"node_range", "reason", b"reason", "state", b"state"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class UntestedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TERMS_FIELD_NUMBER: _builtins.int
+    ALLOCATIONS_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    UNTESTED_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    waiting: _builtins.str
+    """What the run is waiting for now, as a sentence."""
+    @_builtins.property
+    def terms(self) -> Global___SlurmTerms: ...
+    @_builtins.property
+    def allocations(self) -> _containers.RepeatedCompositeFieldContainer[Global___SlurmUse.Allocation]: ...
+    @_builtins.property
+    def untested(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Ranges of the nodes that it could not get, by cause."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        terms: Global___SlurmTerms | None = ...,
+        allocations: _abc.Iterable[Global___SlurmUse.Allocation] | None = ...,
+        waiting: _builtins.str = ...,
+        untested: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["terms", b"terms"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocations", b"allocations", "notes", b"notes", "terms", b"terms", "untested", b"untested", "waiting", b"waiting"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SlurmUse: _TypeAlias = SlurmUse  # noqa: Y015
 
 @_typing.final
 class Step(_message.Message):
@@ -1152,15 +1391,19 @@ class WatchRunRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
+    WAITS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
+    waits: _builtins.bool
+    """Also send each change of `waiting`. Such a message may have no jobs."""
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
+        waits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "waits", b"waits"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1171,6 +1414,9 @@ class WatchRunResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOBS_FIELD_NUMBER: _builtins.int
+    WAITING_FIELD_NUMBER: _builtins.int
+    waiting: _builtins.str
+    """As in SlurmUse."""
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Job]:
         """All jobs at first, then those that changed."""
@@ -1179,10 +1425,11 @@ class WatchRunResponse(_message.Message):
         self,
         *,
         jobs: _abc.Iterable[Global___Job] | None = ...,
+        waiting: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["jobs", b"jobs", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1213,21 +1460,27 @@ class CancelRunResponse(_message.Message):
 
     STATE_FIELD_NUMBER: _builtins.int
     UNCONFIRMED_NODES_FIELD_NUMBER: _builtins.int
+    UNRELEASED_JOBS_FIELD_NUMBER: _builtins.int
     state: Global___RunState.ValueType
     """Finished, if the run had ended before the call."""
     @_builtins.property
     def unconfirmed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes that have not yet confirmed that their ranks are gone."""
 
+    @_builtins.property
+    def unreleased_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Slurm jobs that are not yet released. The collector keeps trying."""
+
     def __init__(
         self,
         *,
         state: Global___RunState.ValueType = ...,
         unconfirmed_nodes: _abc.Iterable[_builtins.str] | None = ...,
+        unreleased_jobs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["state", b"state", "unconfirmed_nodes", b"unconfirmed_nodes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["state", b"state", "unconfirmed_nodes", b"unconfirmed_nodes", "unreleased_jobs", b"unreleased_jobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

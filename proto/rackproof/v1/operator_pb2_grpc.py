@@ -62,6 +62,11 @@ class OperatorServiceStub(object):
                 request_serializer=rackproof_dot_v1_dot_operator__pb2.ListWorkloadsRequest.SerializeToString,
                 response_deserializer=rackproof_dot_v1_dot_operator__pb2.ListWorkloadsResponse.FromString,
                 _registered_method=True)
+        self.ListFeatures = channel.unary_unary(
+                '/rackproof.v1.OperatorService/ListFeatures',
+                request_serializer=rackproof_dot_v1_dot_operator__pb2.ListFeaturesRequest.SerializeToString,
+                response_deserializer=rackproof_dot_v1_dot_operator__pb2.ListFeaturesResponse.FromString,
+                _registered_method=True)
         self.Schedule = channel.unary_unary(
                 '/rackproof.v1.OperatorService/Schedule',
                 request_serializer=rackproof_dot_v1_dot_operator__pb2.ScheduleRequest.SerializeToString,
@@ -130,6 +135,14 @@ class OperatorServiceServicer(object):
 
     def ListWorkloads(self, request, context):
         """Lists the collector's catalogue.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListFeatures(self, request, context):
+        """Names what this collector can do that an older one would silently ignore. One that does not have
+        this call answers UNIMPLEMENTED, and has none of them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -204,6 +217,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     servicer.ListWorkloads,
                     request_deserializer=rackproof_dot_v1_dot_operator__pb2.ListWorkloadsRequest.FromString,
                     response_serializer=rackproof_dot_v1_dot_operator__pb2.ListWorkloadsResponse.SerializeToString,
+            ),
+            'ListFeatures': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListFeatures,
+                    request_deserializer=rackproof_dot_v1_dot_operator__pb2.ListFeaturesRequest.FromString,
+                    response_serializer=rackproof_dot_v1_dot_operator__pb2.ListFeaturesResponse.SerializeToString,
             ),
             'Schedule': grpc.unary_unary_rpc_method_handler(
                     servicer.Schedule,
@@ -374,6 +392,33 @@ class OperatorService(object):
             '/rackproof.v1.OperatorService/ListWorkloads',
             rackproof_dot_v1_dot_operator__pb2.ListWorkloadsRequest.SerializeToString,
             rackproof_dot_v1_dot_operator__pb2.ListWorkloadsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListFeatures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackproof.v1.OperatorService/ListFeatures',
+            rackproof_dot_v1_dot_operator__pb2.ListFeaturesRequest.SerializeToString,
+            rackproof_dot_v1_dot_operator__pb2.ListFeaturesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,10 @@ class OperatorServiceStub:
     """Lists every enrolled node."""
     ListWorkloads: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListWorkloadsRequest, _operator_pb2.ListWorkloadsResponse]
     """Lists the collector's catalogue."""
+    ListFeatures: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListFeaturesRequest, _operator_pb2.ListFeaturesResponse]
+    """Names what this collector can do that an older one would silently ignore. One that does not have
+    this call answers UNIMPLEMENTED, and has none of them.
+    """
     Schedule: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ScheduleRequest, _operator_pb2.ScheduleResponse]
     """Checks a plan and queues a run of it. Repeating a call queues another run."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListRunsRequest, _operator_pb2.ListRunsResponse]
@@ -77,6 +81,10 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     """Lists every enrolled node."""
     ListWorkloads: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListWorkloadsRequest, _operator_pb2.ListWorkloadsResponse]  # type: ignore[assignment]
     """Lists the collector's catalogue."""
+    ListFeatures: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListFeaturesRequest, _operator_pb2.ListFeaturesResponse]  # type: ignore[assignment]
+    """Names what this collector can do that an older one would silently ignore. One that does not have
+    this call answers UNIMPLEMENTED, and has none of them.
+    """
     Schedule: _aio.UnaryUnaryMultiCallable[_operator_pb2.ScheduleRequest, _operator_pb2.ScheduleResponse]  # type: ignore[assignment]
     """Checks a plan and queues a run of it. Repeating a call queues another run."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListRunsRequest, _operator_pb2.ListRunsResponse]  # type: ignore[assignment]
@@ -135,6 +143,16 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.ListWorkloadsResponse, _abc.Awaitable[_operator_pb2.ListWorkloadsResponse]]:
         """Lists the collector's catalogue."""
+
+    @_abc_1.abstractmethod
+    def ListFeatures(
+        self,
+        request: _operator_pb2.ListFeaturesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_operator_pb2.ListFeaturesResponse, _abc.Awaitable[_operator_pb2.ListFeaturesResponse]]:
+        """Names what this collector can do that an older one would silently ignore. One that does not have
+        this call answers UNIMPLEMENTED, and has none of them.
+        """
 
     @_abc_1.abstractmethod
     def Schedule(

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from rackproof.v1 import operator_pb2 as rackproof_dot_v1_dot_operator__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1brackproof/v1/schedule.proto\x12\x0crackproof.v1\x1a\x1brackproof/v1/operator.proto\"\xfa\x03\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x11\n\tworkloads\x18\x05 \x03(\t\x12\x12\n\nnode_range\x18\x06 \x01(\t\x12\x11\n\tmax_nodes\x18\x07 \x01(\t\x12\x12\n\ncreated_by\x18\x08 \x01(\t\x12\x12\n\ncreated_at\x18\t \x01(\x01\x12\x0e\n\x06paused\x18\n \x01(\x08\x12\x18\n\x0bnext_run_at\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x30\n\x08last_run\x18\x0c \x01(\x0b\x32\x1e.rackproof.v1.Schedule.LastRun\x12\x10\n\x08\x66\x61ilures\x18\r \x01(\r\x12\x0f\n\x07problem\x18\x0e \x01(\t\x1a\xc0\x01\n\x07LastRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncreated_at\x18\x02 \x01(\x01\x12&\n\x07verdict\x18\x03 \x01(\x0e\x32\x15.rackproof.v1.Verdict\x12=\n\x08left_out\x18\x04 \x03(\x0b\x32+.rackproof.v1.Schedule.LastRun.LeftOutEntry\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_next_run_at\"\xa2\x01\n\x15\x43reateScheduleRequest\x12*\n\x03run\x18\x01 \x01(\x0b\x32\x1d.rackproof.v1.ScheduleRequest\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x15\n\x08timezone\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04name\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x42\x0b\n\t_timezoneB\x07\n\x05_name\"\xa4\x02\n\x16\x43reateScheduleResponse\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.rackproof.v1.Schedule\x12;\n\x06\x63hange\x18\x02 \x01(\x0e\x32+.rackproof.v1.CreateScheduleResponse.Change\x12\x10\n\x08upcoming\x18\x03 \x03(\x01\x12\x1e\n\x03run\x18\x04 \x01(\x0b\x32\x11.rackproof.v1.Run\x12\x10\n\x08warnings\x18\x05 \x03(\t\"_\n\x06\x43hange\x12\x16\n\x12\x43HANGE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43HANGE_CREATED\x10\x01\x12\x13\n\x0f\x43HANGE_REPLACED\x10\x02\x12\x14\n\x10\x43HANGE_UNCHANGED\x10\x03\"\x16\n\x14ListSchedulesRequest\"B\n\x15ListSchedulesResponse\x12)\n\tschedules\x18\x01 \x03(\x0b\x32\x16.rackproof.v1.Schedule\"0\n\x10SetPausedRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\"=\n\x11SetPausedResponse\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.rackproof.v1.Schedule\"%\n\x15RemoveScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"B\n\x16RemoveScheduleResponse\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.rackproof.v1.Schedule2\xf3\x02\n\x0fScheduleService\x12[\n\x0e\x43reateSchedule\x12#.rackproof.v1.CreateScheduleRequest\x1a$.rackproof.v1.CreateScheduleResponse\x12X\n\rListSchedules\x12\".rackproof.v1.ListSchedulesRequest\x1a#.rackproof.v1.ListSchedulesResponse\x12L\n\tSetPaused\x12\x1e.rackproof.v1.SetPausedRequest\x1a\x1f.rackproof.v1.SetPausedResponse\x12[\n\x0eRemoveSchedule\x12#.rackproof.v1.RemoveScheduleRequest\x1a$.rackproof.v1.RemoveScheduleResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1brackproof/v1/schedule.proto\x12\x0crackproof.v1\x1a\x1brackproof/v1/operator.proto\"\xa3\x04\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x10\n\x08timezone\x18\x03 \x01(\t\x12\x0c\n\x04plan\x18\x04 \x01(\t\x12\x11\n\tworkloads\x18\x05 \x03(\t\x12\x12\n\nnode_range\x18\x06 \x01(\t\x12\x11\n\tmax_nodes\x18\x07 \x01(\t\x12\x12\n\ncreated_by\x18\x08 \x01(\t\x12\x12\n\ncreated_at\x18\t \x01(\x01\x12\x0e\n\x06paused\x18\n \x01(\x08\x12\x18\n\x0bnext_run_at\x18\x0b \x01(\x01H\x00\x88\x01\x01\x12\x30\n\x08last_run\x18\x0c \x01(\x0b\x32\x1e.rackproof.v1.Schedule.LastRun\x12\x10\n\x08\x66\x61ilures\x18\r \x01(\r\x12\x0f\n\x07problem\x18\x0e \x01(\t\x12\'\n\x05slurm\x18\x0f \x01(\x0b\x32\x18.rackproof.v1.SlurmTerms\x1a\xc0\x01\n\x07LastRun\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\ncreated_at\x18\x02 \x01(\x01\x12&\n\x07verdict\x18\x03 \x01(\x0e\x32\x15.rackproof.v1.Verdict\x12=\n\x08left_out\x18\x04 \x03(\x0b\x32+.rackproof.v1.Schedule.LastRun.LeftOutEntry\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x0e\n\x0c_next_run_at\"\xa2\x01\n\x15\x43reateScheduleRequest\x12*\n\x03run\x18\x01 \x01(\x0b\x32\x1d.rackproof.v1.ScheduleRequest\x12\x0c\n\x04\x63ron\x18\x02 \x01(\t\x12\x15\n\x08timezone\x18\x03 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04name\x18\x04 \x01(\tH\x01\x88\x01\x01\x12\x0f\n\x07replace\x18\x05 \x01(\x08\x42\x0b\n\t_timezoneB\x07\n\x05_name\"\xa4\x02\n\x16\x43reateScheduleResponse\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.rackproof.v1.Schedule\x12;\n\x06\x63hange\x18\x02 \x01(\x0e\x32+.rackproof.v1.CreateScheduleResponse.Change\x12\x10\n\x08upcoming\x18\x03 \x03(\x01\x12\x1e\n\x03run\x18\x04 \x01(\x0b\x32\x11.rackproof.v1.Run\x12\x10\n\x08warnings\x18\x05 \x03(\t\"_\n\x06\x43hange\x12\x16\n\x12\x43HANGE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x43HANGE_CREATED\x10\x01\x12\x13\n\x0f\x43HANGE_REPLACED\x10\x02\x12\x14\n\x10\x43HANGE_UNCHANGED\x10\x03\"\x16\n\x14ListSchedulesRequest\"B\n\x15ListSchedulesResponse\x12)\n\tschedules\x18\x01 \x03(\x0b\x32\x16.rackproof.v1.Schedule\"0\n\x10SetPausedRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06paused\x18\x02 \x01(\x08\"=\n\x11SetPausedResponse\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.rackproof.v1.Schedule\"%\n\x15RemoveScheduleRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"B\n\x16RemoveScheduleResponse\x12(\n\x08schedule\x18\x01 \x01(\x0b\x32\x16.rackproof.v1.Schedule2\xf3\x02\n\x0fScheduleService\x12[\n\x0e\x43reateSchedule\x12#.rackproof.v1.CreateScheduleRequest\x1a$.rackproof.v1.CreateScheduleResponse\x12X\n\rListSchedules\x12\".rackproof.v1.ListSchedulesRequest\x1a#.rackproof.v1.ListSchedulesResponse\x12L\n\tSetPaused\x12\x1e.rackproof.v1.SetPausedRequest\x1a\x1f.rackproof.v1.SetPausedResponse\x12[\n\x0eRemoveSchedule\x12#.rackproof.v1.RemoveScheduleRequest\x1a$.rackproof.v1.RemoveScheduleResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,29 +35,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCHEDULE_LASTRUN_LEFTOUTENTRY']._loaded_options = None
   _globals['_SCHEDULE_LASTRUN_LEFTOUTENTRY']._serialized_options = b'8\001'
   _globals['_SCHEDULE']._serialized_start=75
-  _globals['_SCHEDULE']._serialized_end=581
-  _globals['_SCHEDULE_LASTRUN']._serialized_start=373
-  _globals['_SCHEDULE_LASTRUN']._serialized_end=565
-  _globals['_SCHEDULE_LASTRUN_LEFTOUTENTRY']._serialized_start=519
-  _globals['_SCHEDULE_LASTRUN_LEFTOUTENTRY']._serialized_end=565
-  _globals['_CREATESCHEDULEREQUEST']._serialized_start=584
-  _globals['_CREATESCHEDULEREQUEST']._serialized_end=746
-  _globals['_CREATESCHEDULERESPONSE']._serialized_start=749
-  _globals['_CREATESCHEDULERESPONSE']._serialized_end=1041
-  _globals['_CREATESCHEDULERESPONSE_CHANGE']._serialized_start=946
-  _globals['_CREATESCHEDULERESPONSE_CHANGE']._serialized_end=1041
-  _globals['_LISTSCHEDULESREQUEST']._serialized_start=1043
-  _globals['_LISTSCHEDULESREQUEST']._serialized_end=1065
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=1067
-  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=1133
-  _globals['_SETPAUSEDREQUEST']._serialized_start=1135
-  _globals['_SETPAUSEDREQUEST']._serialized_end=1183
-  _globals['_SETPAUSEDRESPONSE']._serialized_start=1185
-  _globals['_SETPAUSEDRESPONSE']._serialized_end=1246
-  _globals['_REMOVESCHEDULEREQUEST']._serialized_start=1248
-  _globals['_REMOVESCHEDULEREQUEST']._serialized_end=1285
-  _globals['_REMOVESCHEDULERESPONSE']._serialized_start=1287
-  _globals['_REMOVESCHEDULERESPONSE']._serialized_end=1353
-  _globals['_SCHEDULESERVICE']._serialized_start=1356
-  _globals['_SCHEDULESERVICE']._serialized_end=1727
+  _globals['_SCHEDULE']._serialized_end=622
+  _globals['_SCHEDULE_LASTRUN']._serialized_start=414
+  _globals['_SCHEDULE_LASTRUN']._serialized_end=606
+  _globals['_SCHEDULE_LASTRUN_LEFTOUTENTRY']._serialized_start=560
+  _globals['_SCHEDULE_LASTRUN_LEFTOUTENTRY']._serialized_end=606
+  _globals['_CREATESCHEDULEREQUEST']._serialized_start=625
+  _globals['_CREATESCHEDULEREQUEST']._serialized_end=787
+  _globals['_CREATESCHEDULERESPONSE']._serialized_start=790
+  _globals['_CREATESCHEDULERESPONSE']._serialized_end=1082
+  _globals['_CREATESCHEDULERESPONSE_CHANGE']._serialized_start=987
+  _globals['_CREATESCHEDULERESPONSE_CHANGE']._serialized_end=1082
+  _globals['_LISTSCHEDULESREQUEST']._serialized_start=1084
+  _globals['_LISTSCHEDULESREQUEST']._serialized_end=1106
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_start=1108
+  _globals['_LISTSCHEDULESRESPONSE']._serialized_end=1174
+  _globals['_SETPAUSEDREQUEST']._serialized_start=1176
+  _globals['_SETPAUSEDREQUEST']._serialized_end=1224
+  _globals['_SETPAUSEDRESPONSE']._serialized_start=1226
+  _globals['_SETPAUSEDRESPONSE']._serialized_end=1287
+  _globals['_REMOVESCHEDULEREQUEST']._serialized_start=1289
+  _globals['_REMOVESCHEDULEREQUEST']._serialized_end=1326
+  _globals['_REMOVESCHEDULERESPONSE']._serialized_start=1328
+  _globals['_REMOVESCHEDULERESPONSE']._serialized_end=1394
+  _globals['_SCHEDULESERVICE']._serialized_start=1397
+  _globals['_SCHEDULESERVICE']._serialized_end=1768
 # @@protoc_insertion_point(module_scope)

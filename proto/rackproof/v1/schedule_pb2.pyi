@@ -90,6 +90,7 @@ class Schedule(_message.Message):
     LAST_RUN_FIELD_NUMBER: _builtins.int
     FAILURES_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    SLURM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     cron: _builtins.str
     timezone: _builtins.str
@@ -111,6 +112,10 @@ class Schedule(_message.Message):
     def workloads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def last_run(self) -> Global___Schedule.LastRun: ...
+    @_builtins.property
+    def slurm(self) -> _operator_pb2.SlurmTerms:
+        """Set if its runs hold their nodes in Slurm. The site's defaults are filled in."""
+
     def __init__(
         self,
         *,
@@ -128,10 +133,11 @@ class Schedule(_message.Message):
         last_run: Global___Schedule.LastRun | None = ...,
         failures: _builtins.int = ...,
         problem: _builtins.str = ...,
+        slurm: _operator_pb2.SlurmTerms | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_run_at", b"_next_run_at", "last_run", b"last_run", "next_run_at", b"next_run_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_run_at", b"_next_run_at", "last_run", b"last_run", "next_run_at", b"next_run_at", "slurm", b"slurm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_run_at", b"_next_run_at", "created_at", b"created_at", "created_by", b"created_by", "cron", b"cron", "failures", b"failures", "last_run", b"last_run", "max_nodes", b"max_nodes", "name", b"name", "next_run_at", b"next_run_at", "node_range", b"node_range", "paused", b"paused", "plan", b"plan", "problem", b"problem", "timezone", b"timezone", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_run_at", b"_next_run_at", "created_at", b"created_at", "created_by", b"created_by", "cron", b"cron", "failures", b"failures", "last_run", b"last_run", "max_nodes", b"max_nodes", "name", b"name", "next_run_at", b"next_run_at", "node_range", b"node_range", "paused", b"paused", "plan", b"plan", "problem", b"problem", "slurm", b"slurm", "timezone", b"timezone", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__next_run_at: _TypeAlias = _typing.Literal["next_run_at"]  # noqa: Y015
     _WhichOneofArgType__next_run_at: _TypeAlias = _typing.Literal["_next_run_at", b"_next_run_at"]  # noqa: Y015
