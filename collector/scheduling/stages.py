@@ -74,8 +74,9 @@ class StepProgress:
         """Groups for the nodes that a batch has yet to try."""
         inquiry = self.inquiry
         untried = (self._at_hand & inquiry.unmeasured).difference(*(job.nodes for job in self._own))
-        good = (self._at_hand & inquiry.available & inquiry.measured) - inquiry.suspects
-        nodes, spares = ([node for node in self._plan.nodes if node in some] for some in (untried, good))
+        others = (self._at_hand & inquiry.available) - untried
+        nodes, spares = ([node for node in self._plan.nodes if node in some] for some in (untried, others))
+        spares.sort(key=lambda node: node not in inquiry.suspects)  # The last is taken first.
         size = self.step.group_size or max(len(nodes), min(2, len(self._plan.nodes)))
         return alike(self._plan, nodes, size, spares) if nodes else []
 
@@ -97,6 +98,10 @@ class StepProgress:
             return
         regrouped = regroup(plan, inquiry, size, self._at_hand)
         self._order(regrouped, stage, Purpose.MEASURE if stage is Stage.GROUPS else Purpose.CONFIRM)
+        # Good nodes are not kept from Slurm's tenants as controls for a suspect of another batch.
+        doubted = inquiry.suspects.union(*(finding.nodes for finding in inquiry.findings))
+        if self._batch and self._at_hand.isdisjoint(doubted):
+            inquiry.needs.reshuffle.clear()
         if inquiry.needs:
             available = (inquiry.available & self._at_hand).difference(*regrouped)
             self._order(plan_round(plan, inquiry.needs, inquiry.jobs, available, size), stage)

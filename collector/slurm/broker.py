@@ -31,27 +31,30 @@ log = logging.getLogger(__name__)
 class Broker:
     def __init__(self, core: "Core") -> None:
         self._core, self._leases = core, core.scheduler.leases
-        self._looked_at = -math.inf
         self._failures = 0
 
     async def run(self) -> None:
         """Runs until it is cancelled, and calls Slurm only while a run has business with it."""
+        looked_at = time.monotonic()
         while True:
             await asyncio.sleep(_NOTICE_SECONDS)
-            if time.monotonic() - self._looked_at < self._pause():
-                continue
-            try:
-                await self._look()
-                self._failures = 0
-            except SlurmError as error:
-                self._fail(error)
-            except Exception as error:
-                # Stopping the collector would release nothing, and it would fail again at its next start.
-                log.exception("cannot make sense of Slurm's answer")
-                self._fail(error)
-            self._looked_at = time.monotonic()
+            if time.monotonic() - looked_at >= self.pause():
+                await self.look()
+                looked_at = time.monotonic()
 
-    def _pause(self) -> float:
+    async def look(self) -> None:
+        try:
+            await self._look()
+            self._failures = 0
+        except SlurmError as error:
+            self._fail(error)
+        except Exception as error:
+            # Stopping the collector would release nothing, and it would fail again at its next start.
+            log.exception("cannot make sense of Slurm's answer")
+            self._fail(error)
+
+    def pause(self) -> float:
+        """How long after the last look the next is due."""
         leases, now = self._leases, time.time()
         if not (leases.of_run or leases.in_slurm):
             return math.inf
