@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import json
 import math
 import secrets
@@ -66,7 +67,7 @@ class Machine:
             manager=found.manager,
             packages=found.missing_packages,
             token=token.encode() if token else "",
-            restart="yes" if made.restart else "",
+            restart=_flag(made.restart),
             patience=str(math.ceil(patience)),
         )
         report = await self._detached(program, patience)
@@ -77,7 +78,7 @@ class Machine:
         return checks
 
     async def uninstall(self, state: str) -> None:
-        await self._detached(scripts.program("uninstall", state=state))
+        await self._detached(scripts.program("uninstall", state=state), leave_nothing=True)
 
     async def _survey(self, wish: Wish, collector: str, state: str) -> Facts:
         host, port = split_address(collector) if collector else ("", 0)
@@ -92,12 +93,15 @@ class Machine:
         )
         return facts.read(await self._script(program, _SURVEY_SECONDS))
 
-    async def _detached(self, program: str, patience: float = 0) -> Report:
-        ticket, seconds = secrets.token_hex(8), _CHANGE_SECONDS + 2 * patience
+    async def _detached(self, program: str, patience: float = 0, *, leave_nothing: bool = False) -> Report:
+        seconds = _CHANGE_SECONDS + 2 * patience
+        detach = functools.partial(
+            scripts.program, "detach", ticket=secrets.token_hex(8), leave_nothing=_flag(leave_nothing)
+        )
         try:
-            report = await self._script(scripts.program("detach", ticket=ticket, program=program), seconds)
+            report = await self._script(detach(program=program), seconds)
         except _Unanswered as problem:
-            report = await self._collect(ticket, seconds, problem)
+            report = await self._collect(detach(program=""), seconds, problem)
         if "absent" in report:
             aftermath = _AFTERMATHS.get(last(report, "rollback"), "The rollback did not finish.")
             raise BadChange(f"{last(report, 'absent').rstrip('.')}. {aftermath}")
@@ -107,12 +111,12 @@ class Machine:
             )
         return report
 
-    async def _collect(self, ticket: str, seconds: float, problem: Problem) -> Report:
+    async def _collect(self, waiter: str, seconds: float, problem: Problem) -> Report:
         """The node goes on without us, and keeps its report."""
         for pause in _PAUSES_BEFORE_RECONNECTING:
             await asyncio.sleep(pause)
             try:
-                return await self._script(scripts.program("detach", ticket=ticket, program=""), seconds)
+                return await self._script(waiter, seconds)
             except _Unanswered as again:
                 problem = again
         # A canary that a change has cut off must stop the deploy.
@@ -141,6 +145,10 @@ class Machine:
 
 class _Unanswered(Problem):
     pass
+
+
+def _flag(value: bool) -> str:
+    return "yes" if value else ""
 
 
 def _encoded(content: bytes) -> str:

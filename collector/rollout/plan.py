@@ -194,7 +194,7 @@ def make(
         revoke_first=join and member is not None,
         restart=restart,
         steps=[step for step, due in steps.items() if due] or (["run doctor"] if wish.doctor else []),
-        warnings=_warnings({**facts.settings.values, **wanted}, facts),
+        warnings=_warnings(wish, {**facts.settings.values, **wanted}, facts),
     )
 
 
@@ -246,11 +246,15 @@ def _check_python(path: str, facts: Facts) -> None:
         raise Problem(f"{path} is Python {found.dotted}, and ranks need 3.10 or newer.")
 
 
-def _warnings(settings: Mapping[str, object], facts: Facts) -> list[str]:
+def _warnings(wish: Wish, settings: Mapping[str, object], facts: Facts) -> list[str]:
     if (settings.get("image") or NO_IMAGE) != NO_IMAGE:
         if not facts.engines:
             raise Problem("its ranks are to run in an image, and it has no Podman, Docker or Apptainer.")
-        if list(facts.engines) == ["docker"] and "docker" not in (*facts.groups, *facts.member_of):
+        if (
+            wish.image
+            and list(facts.engines) == ["docker"]
+            and "docker" not in (*facts.groups, *facts.member_of)
+        ):
             return ["Docker needs --group docker, which makes the agent in effect root on its node."]
     elif not settings.get("python"):
         barred = f" The user {ACCOUNT} cannot run {wording.listed(facts.barred)}." if facts.barred else ""

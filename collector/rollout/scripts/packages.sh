@@ -10,7 +10,10 @@ with_manager() {
             apt_get "$@" || { apt_get update; apt_get "$@"; }
             ;;
         dnf) dnf -q -y install "$@" ;;
-        zypper) zypper --quiet --non-interactive install --no-recommends "$@" ;;
+        zypper)
+            # These say that it worked, and that it wants a reboot or a restart.
+            zypper --quiet --non-interactive install --no-recommends "$@" || (($? == 102 || $? == 103))
+            ;;
     esac
 }
 
