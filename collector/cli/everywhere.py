@@ -14,7 +14,7 @@ from pathlib import Path
 from rich.text import Text
 
 from collector import ranges
-from collector.cli import terminal
+from collector.cli import prompts, terminal
 from collector.cli.options import Exit, Failure
 from collector.ssh.folding import INTERRUPTED, Command, Folding, Group
 from collector.ssh.hosts import Host
@@ -86,11 +86,10 @@ def execute(hosts: Sequence[Host], options: Options, command: Command, *, as_jso
 
 @contextlib.contextmanager
 def _progress(folding: Folding) -> Iterator[Callable[[], None]]:
-    """Drawn only when a host finishes, so that it does not write over a prompt for a password."""
     console = terminal.console(stderr=True)
 
     def draw() -> None:
-        if count := len(folding.waiting):
+        if (count := len(folding.waiting)) and not prompts.asking.is_set():
             names = f": {ranges.fold(folding.waiting)}" if count <= 32 else ""
             line = f"waiting for {_hosts(count)}{names}"[: console.width - 1]
             print(f"\r\x1b[K{line}\r", end="", file=sys.stderr, flush=True)

@@ -5,8 +5,12 @@ import contextlib
 import getpass
 import os
 import termios
+import threading
 
 from collector.cli.terminal import harmless
+
+asking = threading.Event()
+"""Set while a prompt is on the screen, so that no line of progress is drawn over it."""
 
 
 def has_terminal() -> bool:
@@ -30,10 +34,13 @@ def secret(prompt: str) -> str | None:
         with contextlib.suppress(termios.error):
             termios.tcsetattr(terminal, termios.TCSANOW, modes)
 
+    asking.set()
     try:
+        os.write(terminal, b"\r\x1b[K")
         return getpass.getpass(harmless(prompt))
     except EOFError:
         return None
     finally:
+        asking.clear()
         atexit.unregister(restore)
         os.close(terminal)

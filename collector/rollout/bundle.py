@@ -151,6 +151,10 @@ def _target(
             f"the interpreter is Python {own_python} for {own_machine}, "
             f"not {target.python} for {target.machine}. Give another, or leave the version and platform out."
         )
+    if carried and (needed := carried.glibc) > target.glibc:
+        if glibc:
+            raise BundleError(f"the interpreter needs glibc {needed}, not {glibc}. Give one built for older.")
+        return dataclasses.replace(target, glibc=needed)
     return target
 
 

@@ -12,6 +12,7 @@ from typing import IO
 
 # Any fixed time would do, except that tar warns of 1970.
 _TIME = 1_577_836_800
+_COMPRESSION = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _file_fingerprint(stream: IO[bytes], executable: bool) -> str:
 def write(files: Mapping[str, File | Link], stream: IO[bytes]) -> None:
     folders = {str(parent) for name in files for parent in Path(name).parents} - {"."}
     with (
-        gzip.GzipFile("", "wb", compresslevel=6, fileobj=stream, mtime=0) as packed,
+        gzip.GzipFile("", "wb", compresslevel=_COMPRESSION, fileobj=stream, mtime=0) as packed,
         tarfile.open(fileobj=packed, mode="w", format=tarfile.GNU_FORMAT) as archive,
     ):
         for name in sorted({*folders, *files}):

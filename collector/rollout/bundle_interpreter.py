@@ -36,7 +36,8 @@ class Interpreter:
         top = source if source.is_dir() else _unpack(source, scratch / "interpreter")
         for pattern in ("", "*/", "*/install/"):
             for landmark in sorted(top.glob(f"{pattern}lib/python3.*/os.py")):
-                root, name = landmark.parents[2], landmark.parent.name
+                # Conda links python3.1 to python3.12.
+                root, name = landmark.parents[2], landmark.parent.resolve().name
                 if re.fullmatch(r"python3\.\d+", name) and (root / "bin" / name).is_file():
                     return cls(root, name.removeprefix("python"), _machine(root / "bin" / name, source))
         kind = "a virtual environment, not" if (top / "pyvenv.cfg").exists() else "not"
@@ -45,6 +46,16 @@ class Interpreter:
     @property
     def program(self) -> str:
         return f"bin/python{self.python}"
+
+    @property
+    def glibc(self) -> str:
+        """The oldest that it runs on, by the newest symbol version that it names."""
+        parts = [self.root / self.program, *self.root.glob("lib/libpython3.*.so.1*")]
+        parts += self.root.glob(f"lib/python{self.python}/lib-dynload/*.so")
+        named = (
+            re.findall(rb"\0GLIBC_2\.(\d\d)(?=\0)", part.read_bytes()) for part in parts if part.is_file()
+        )
+        return f"2.{max((int(minor) for minors in named for minor in minors), default=17)}"
 
     def files(self, prefix: str) -> Files:
         files: Files = {f"{prefix}/{self.program}": File(self.root / self.program, executable=True)}

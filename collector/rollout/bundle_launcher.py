@@ -15,7 +15,7 @@ fi
 exec "$folder/python" -I -S "$folder/bin/rackproof-agent.py" "$@"
 """
 
-# Written so that a Python that is too old gets as far as saying so.
+# Written so that a Python 3 that is too old gets as far as saying so.
 _MAIN = """\
 import os
 import sys

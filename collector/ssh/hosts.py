@@ -53,6 +53,7 @@ def read_hosts(source: str | Path) -> list[Host]:
         return hosts
     name = "standard input" if source == "-" else str(source)
     text = _read(source)
+    text = re.sub(r"(?m)^[ \t]*(#|//|;|```)[^\r\n]*", "", text)  # Comments, which people add to JSON too.
     hosts = _distinct(_cluster(text, name) if text.lstrip().startswith("{") else _hostfile(text, name))
     if not hosts:
         raise ValueError(f"{name} names no host. Write one on each line.")
@@ -107,7 +108,7 @@ def _hostfile(text: str, name: str) -> Iterator[Host]:
         line = line.partition("#")[0].strip()
         if heading := _GROUP_HEADING.fullmatch(line):
             lists_hosts = not heading["kind"]
-        elif lists_hosts and not line.startswith((";", "//")):
+        elif lists_hosts:
             try:
                 yield from _paired(_line(line), line)
             except ValueError as error:

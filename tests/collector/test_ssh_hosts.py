@@ -68,7 +68,7 @@ def test_a_cvs_cluster_file_gives_the_user_and_key(tmp_path):
         "head_node_dict": {"mgmt_ip": "10.0.0.1"},
         "node_dict": {"10.0.0.2": {"bmc_ip": "NA", "vpc_ip": "10.1.0.2"}, "gpu3": {}},
     }
-    (tmp_path / "cluster.json").write_text(json.dumps(cluster), "utf-8-sig")
+    (tmp_path / "cluster.json").write_text(f"// Rack 1\n{json.dumps(cluster)}", "utf-8-sig")
     user = getpass.getuser()
     key = Path(f"/home/{user}/.ssh/id_rsa")
     expected = [Host("10.0.0.2", user=user, key=key), Host("gpu3", user=user, key=key)]
