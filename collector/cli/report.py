@@ -101,7 +101,7 @@ def print_dry_run(run: pb.Run) -> None:
     show(
         f"Would run {run.name} on {run.node_range}{turns}. Nothing was queued.",
         *(
-            [f"It would hold its nodes in Slurm: {slurm.described(run.slurm.terms)}."]
+            [f"It would hold its nodes in Slurm ({slurm.described(run.slurm.terms)})."]
             if run.HasField("slurm")
             else []
         ),
@@ -132,6 +132,8 @@ def _title(run: pb.Run) -> Text:
         counts = Counter(word(node, "verdict") for node in run.nodes)
         summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict])
         return title + f" in {wording.duration(run.finished_at - run.created_at)}{rounds} (nodes: {summary})"
+    if not run.jobs:
+        return title + f" on {run.node_range}"
     finished = sum(job.state == pb.JOB_STATE_FINISHED for job in run.jobs)
     return (
         title + f" on {run.node_range} ({finished} of {wording.count(len(run.jobs), 'job')} so far finished)"

@@ -57,7 +57,7 @@ def create(config: Path | None, request: pb.CreateScheduleRequest, *, as_json: b
             (_WOULD_DO if dry_run else _DONE)[change].format(schedule.name),
             f"It runs {schedule.plan} on {_nodes(schedule)} at {times}{hint}.",
             *(
-                [f"It holds its nodes in Slurm: {slurm.described(schedule.slurm)}."]
+                [f"It holds its nodes in Slurm ({slurm.described(schedule.slurm)})."]
                 if schedule.HasField("slurm")
                 else []
             ),

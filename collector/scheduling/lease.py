@@ -192,7 +192,8 @@ class Lease:
         if self.held:
             what = "partners for its suspects"
         elif ask.nodes:
-            what = ranges.fold(ask.nodes) + (" with any that can fill the group" if ask.pool else "")
+            partners = wording.count(ask.least - len(ask.nodes), "partner")
+            what = ranges.fold(ask.nodes) + (f" and {partners}" if ask.pool else "")
         else:
             what = (f"any {ask.least} of " if ask.least < ask.most else "") + ranges.fold(ask.pool)
         return f"waiting for Slurm job {pending.job_id} to get {what}{why}"

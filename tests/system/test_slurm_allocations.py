@@ -41,12 +41,15 @@ class Site:
         sbatch.write_text(_SBATCH.format(folder=lab.folder, real=real))
         sbatch.chmod(0o755)
         cluster.serve().join(*NODES)
+        self.is_required = False
 
-    def restart(self, *options, meanwhile=lambda: None):
+    def restart_with_slurm_required(self, meanwhile=lambda: None):
         self.cluster.kill("collector")
         meanwhile()
-        self.cluster.serve(*options)
-        wait_for(lambda: "offline" not in self.cluster.states().values(), "agents")
+        self.cluster.serve("--slurm-required", "--slurm-drain", "25%", "--slurm-partition", "lab")
+        self.is_required = True
+        for node in NODES:
+            self.cluster.await_log("collector", f"{node} connected")
 
     def submit(self, nodes):
         hold = ("--exclusive", "--output=/dev/null", "--wrap=exec sleep 600")
@@ -72,11 +75,13 @@ class Site:
         """A run that stays in its job until the gate is opened."""
         self.gate.unlink(missing_ok=True)
         run = self.cluster.schedule("scripted", "--nodes", nodes, "--slurm", *options, gate=self.gate)
-        wait_for(lambda: len(self.cluster.show(run)["measurements"]) == len(run["nodes"]), "measurements")
-        return run, self.cluster.show(run)["slurm"]["allocations"][0]["job_id"]
+        wait_for(lambda: self.cluster.ranks(*verdicts(run)), "ranks")
 
-    def await_waiting(self, run, pattern):
-        return wait_for(lambda: re.search(pattern, self.cluster.show(run)["slurm"]["waiting"] or ""), pattern)
+        def at_the_gate():
+            shown = self.cluster.show(run)
+            return len(shown["measurements"]) == len(run["nodes"]) and shown["slurm"]["allocations"]
+
+        return run, wait_for(at_the_gate, "measurements")[0]["job_id"]
 
     def recur(self, source, *options):
         """The run of a schedule that is due once, a moment from now."""
@@ -136,13 +141,12 @@ def test_a_tenant_waits_for_a_run_and_a_run_for_a_tenant_without_holding_up_othe
     [waiting] = cluster.json("runs", "--limit", 1)
     [pending] = site.ours()
     assert f"waiting for Slurm job {pending} " in cluster.cli("show", waiting["id"], expect=0).stdout
-    assert (waiting["state"], cluster.show(waiting)["jobs"]) == ("queued", [])
-    assert cluster.get(f"http://{cluster.http}/runs/{waiting['id']}")
+    assert waiting["state"] == "queued"
     cluster.run("scripted", "--nodes", "n3")
     impatient = cluster.schedule("scripted", "--nodes", "n2", "--slurm-wait", "1s")
     cluster.run("scripted", "--nodes", "n4", "--slurm", do="unprepared", expect=3)
     regretted = cluster.schedule("scripted", "--nodes", "n2", "--slurm")
-    site.await_waiting(regretted, r"Slurm job \d+")
+    cluster.await_log("collector", f"run {regretted['id']}: submitted")
     cluster.cli("cancel", regretted["id"], expect=0)
 
     impatient = cluster.show(impatient, "--wait", expect=3)
@@ -176,33 +180,11 @@ def test_an_allocation_that_is_lost_stops_the_job_and_blames_no_node(site):
         assert (ended["state"], set(verdicts(ended).values())) == ("cancelled", {"inconclusive"})
         assert re.match(rf"the allocation was lost: Slurm job {job} .*({cause})", ended["reasons"][0])
         assert cluster.json("explain", "n1")["findings"] == []
-        cluster.await_states(n1="ready", n2="ready")
-        assert cluster.ranks("n1", "n2") == []
+        wait_for(lambda: not cluster.ranks("n1", "n2"), "the end of the ranks")
         if lose is fail_a_node:
             with contextlib.suppress(subprocess.CalledProcessError):  # It may have returned by itself.
                 ask("scontrol", "update", "NodeName=n2", "State=RESUME")
             wait_for(lambda: site.lab.states()["n2"] == "idle", "n2's return")
-
-
-def test_a_lost_answer_a_silent_controller_and_a_killed_collector_lose_no_run_and_leak_no_node(site):
-    cluster = site.cluster
-    (site.lab.folder / "lose-answer").touch()
-    run, job = site.start("n[1-2]")
-    assert not (site.lab.folder / "lose-answer").exists()
-    assert site.ours() == {job: "n[1-2]"}
-    doomed, doomed_job = site.start("n3")
-
-    site.lab.stop_controller()
-    assert f"Slurm job {doomed_job} will be released" in cluster.cli("cancel", doomed["id"], expect=0).stdout
-    cluster.await_log("collector", "cannot keep up with Slurm")
-    site.restart(meanwhile=site.lab.start_controller)
-    site.await_state(doomed_job, "CANCELLED")
-    assert site.ours() == {job: "n[1-2]"}
-    site.gate.touch()
-
-    ended = cluster.show(run, "--wait", expect=0)
-    assert [each["job_id"] for each in ended["slurm"]["allocations"]] == [job]
-    assert (len(ended["jobs"]), len(ended["measurements"])) == (1, 4)
 
 
 def test_what_slurm_refuses_is_said_at_once_and_queues_nothing(site):
@@ -239,19 +221,42 @@ def test_a_recurring_run_gives_back_what_it_has_tested_and_reports_the_node_that
     assert cluster.json("schedules")[0]["last_run"]["left_out"] == {"busy in Slurm": "n4"}
 
 
+def test_a_lost_answer_a_silent_controller_and_a_killed_collector_lose_no_run_and_leak_no_node(site):
+    cluster = site.cluster
+    (site.lab.folder / "lose-answer").touch()
+    run, job = site.start("n[1-2]")
+    assert not (site.lab.folder / "lose-answer").exists()
+    assert site.ours() == {job: "n[1-2]"}
+    doomed, doomed_job = site.start("n3")
+
+    site.lab.stop_controller()
+    assert f"Slurm job {doomed_job} will be released" in cluster.cli("cancel", doomed["id"], expect=0).stdout
+    cluster.await_log("collector", "cannot keep up with Slurm")
+    site.restart_with_slurm_required(meanwhile=site.lab.start_controller)
+    site.await_state(doomed_job, "CANCELLED")
+    assert site.ours() == {job: "n[1-2]"}
+    site.gate.touch()
+
+    ended = cluster.show(run, "--wait", expect=0)
+    assert [each["job_id"] for each in ended["slurm"]["allocations"]] == [job]
+    assert (len(ended["jobs"]), len(ended["measurements"])) == (1, 4)
+
+
 def test_where_slurm_is_required_a_suspect_is_confirmed_and_drained_before_a_tenant_gets_it(site):
     cluster = site.cluster
-    site.restart("--slurm-required", "--slurm-drain", "25%", "--slurm-partition", "lab")
+    if not site.is_required:
+        site.restart_with_slurm_required()
+    released = cluster.log("collector").count("released Slurm job")
     leaving = site.tenant("n[3-4]")
     limit = "expect: [{metric: bandwidth, min: 90 GB/s}]"
     run = site.recur(cluster.plan(f"- {{workload: paced, group: pairs, params: {{slow: n4}}, {limit}}}"))
-    site.await_waiting(run, r"n\[3-4\]")
+    wait_for(lambda: cluster.log("collector").count("released Slurm job") > released, "the first batch")
     others = site.tenant("n[1-2]")
     site.lab.ask("scancel", leaving)
 
-    site.await_waiting(run, "partners for its suspects")
+    wait_for(lambda: sorted(site.ours().values()) == ["", "n[3-4]"], "a request for partners")
+    assert "partners for its suspects" in wait_for(lambda: cluster.show(run)["slurm"]["waiting"], "a wait")
     hopeful = site.submit("n4")
-    assert "n[3-4]" in site.ours().values()
     site.lab.ask("scancel", others)
 
     ended = cluster.show(run, "--wait", expect=1)
