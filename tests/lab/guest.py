@@ -61,11 +61,11 @@ exec /usr/sbin/sshd -D -e -f "$folder/sshd_config"
 
 
 class Guest(contextlib.AbstractContextManager):
-    def __init__(self, *, systemd=False, lifetime=1200):
+    def __init__(self, *, systemd=False, cpus=2, lifetime=1200):
         """It is switched off after `lifetime` seconds, whatever it is doing."""
         needs.programs("qemu-system-x86_64", "ssh", "sshd", "sudo")
         needs.root("to prepare the virtual machine")
-        self._options = ["--timeout", str(lifetime), *(["--systemd"] if systemd else [])]
+        self._options = ["--cpus", str(cpus), "--timeout", str(lifetime), *(["--systemd"] if systemd else [])]
         self._lifetime = lifetime
 
     def __enter__(self):

@@ -1,33 +1,16 @@
-"""Inside rdma-vm: a collector and two agents run `ib` over good and bad links.
+"""Two agents in a Guest run `ib` over good and bad links, for a collector outside it.
 
-Each run is printed as a line of JSON. Node a has rxe0 and rxe2, which are cabled to node b's rxe1 and rxe3.
+Node a has rxe0 and rxe2, which are cabled to node b's rxe1 and rxe3.
 """
 
-import contextlib
-import io
 import json
-import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
-from unittest import mock
-
-import psutil
 
 from tests.lab.cluster import Cluster, values, wait_for
 
 DEVICES = {"a": ["rxe0", "rxe2"], "b": ["rxe1", "rxe3"]}
 FABRICS = {"a": ["gid_index=1", "traffic_class=106"], "b": ["traffic_class=104", "service_level=3"]}
-SECOND_LINK = """
-ip link add veth2 mtu 4200 type veth peer name veth3 mtu 4200
-ip address add 198.51.100.1/24 dev veth2
-ip address add 198.51.100.2/24 dev veth3
-ip link set veth2 up
-ip link set veth3 up
-rdma link add rxe2 type rxe netdev veth2
-rdma link add rxe3 type rxe netdev veth3
-"""
 ONE_LINK_PLAN = """
 steps:
   - {workload: ib, params: {test: all, sizes: 4KiB, iterations: 20}}
@@ -36,122 +19,98 @@ steps:
   - {workload: ib, group: each, params: {sizes: 4KiB, iterations: 20, queue_pairs: 1}}
 """
 SHAPED_BYTES_PER_SECOND = 40e6 / 8
-SYSFS = Path("/sys/class/infiniband")
+
+_SECOND_LINK = """
+ip link add veth2 mtu 4200 type veth peer name veth3 mtu 4200
+ip address add 198.51.100.1/24 dev veth2
+ip address add 198.51.100.2/24 dev veth3
+ip link set veth2 up
+ip link set veth3 up
+rdma link add rxe2 type rxe netdev veth2
+rdma link add rxe3 type rxe netdev veth3
+"""
+# Waiting is done inside, since each command over SSH is costly.
+_FUNCTIONS = """
+await() { for _ in $(seq 600); do "$@" && return; sleep 0.5; done; echo "gave up on $*" >&2; return 1; }
+is_down() { grep -q DOWN /sys/class/infiniband/$1/ports/1/state; }
+sent() { read -r packets </sys/class/infiniband/$1/ports/1/hw_counters/sent_pkts; }
+has_sent() { sent $1; [ $packets -gt $2 ]; }
+perftest_on() { pgrep -f "^[^ ]*ib_write_bw .*-d $1 "; }
+"""
+# A client on a dead link spins until its deadline. Once it has sent, it is left a fiftieth of a core.
+_CALM = """
+mount -t cgroup2 none /sys/fs/cgroup
+cd /sys/fs/cgroup
+echo +cpu >cgroup.subtree_control
+mkdir calm
+echo 2000 100000 >calm/cpu.max
+for pid in $(perftest_on rxe2); do echo $pid >calm/cgroup.procs; done
+"""
+_TAKE_DOWN = "ip link set veth{0} down; await is_down rxe{0}; await is_down rxe{1}"
 
 
-class Guest(Cluster):
-    def cli(self, *arguments, expect=None):
-        """In this process, since starting Python takes many seconds under emulation."""
-        from collector.cli.main import main
+class IbCluster(Cluster):
+    def __init__(self, folder, guest):
+        super().__init__(folder, patience=300)
+        self.guest = guest
 
-        command, output, status = (
-            ["collector", *map(str, arguments), "--config", str(self.config)],
-            io.StringIO(),
-            0,
-        )
-        with mock.patch.object(sys, "argv", command), contextlib.redirect_stdout(output):
-            try:
-                main()
-            except SystemExit as ending:
-                status = ending.code or 0
-        assert expect in (None, status), f"exit {status}\n{output.getvalue()}"
-        return subprocess.CompletedProcess(command, status, output.getvalue())
+    def inside(self, script):
+        return self.guest.run(["sh", "-ec", _FUNCTIONS + script]).stdout
+
+    def start(self):
+        self.inside(_SECOND_LINK)
+        self.guest.reach(self.serve().address)
+        token, agents = self.token(), []
+        for node, devices in DEVICES.items():
+            options = ["--state", f"/run/{node}", "--name", node, "--gpus", "0", "--join", token]
+            agents.append([devices, ["run", *options, *(f"--fabric={setting}" for setting in FABRICS[node])]])
+        program = Path(__file__).with_name("ib_agents.py")
+        self.spawn("agents", self.guest.command([sys.executable, "-P", program, json.dumps(agents)]))
+        self.await_log("agents", "connected to")
+        wait_for(lambda: self.log("agents").count("connected to") > 1, "second agent", self.patience)
 
     def outcome(self, run):
         done = self.cli("show", run["id"], "--wait", "--json")
-        print(f"run {run['id']} ended {time.monotonic():.0f} s after the boot", file=sys.stderr)
         logs = self.cli("logs", run["id"]).stdout
-        left = [process.name() for process in psutil.process_iter() if is_perftest(process)]
+        left = self.inside("pgrep -l '^ib_(write|read|send)_' || [ $? = 1 ]").splitlines()
         return {"exit": done.returncode, "logs": logs, "left_behind": left, **json.loads(done.stdout)}
 
     def measure(self, source="ib", **parameters):
         return self.outcome(self.schedule(source, **parameters))
 
-    def interrupt(self, action):
-        """Do something to b's server, once it has its client."""
-
-        def server():
-            both = [[rank for rank in self.ranks(node) if is_perftest(rank)] for node in "ab"]
-            return all(both) and is_sending() and both[1][0]
-
-        run = self.schedule("ib", sizes="4KiB", queue_pairs=1, duration="10m")
-        action(wait_for(server, "perftest at work", self.patience))
+    def measure_during(self, script, sender, **parameters):
+        """Run `script` in the guest as soon as perftest sends on the device `sender`."""
+        before = self.inside(f"sent {sender}; echo $packets").strip()
+        run = self.schedule("ib", sizes="4KiB", **parameters)
+        self.inside(f"await has_sent {sender} {before}\n{script}")
         return self.outcome(run)
 
+    def interrupt(self, script):
+        return self.measure_during(script, "rxe0", queue_pairs=1, duration="10m")
 
-def is_perftest(process):
-    with contextlib.suppress(psutil.Error):
-        return process.name().startswith(("ib_write_", "ib_read_", "ib_send_"))
+    def measure_shaped(self):
+        """A busy host can stall the guest, which only ever lowers a reading."""
+        self.inside("tc qdisc replace dev veth0 root netem rate 40mbit")
+        for _ in range(4):
+            run = self.measure(sizes="64KiB")
+            if min(values(run, "bandwidth"), default=0) > 0.9 * SHAPED_BYTES_PER_SECOND:
+                break
+        self.inside("tc qdisc del dev veth0 root")
+        return run
 
+    def observe(self):
+        """Each run, with its name."""
+        self.start()
+        yield "together", self.measure(sizes="4KiB", iterations=20, rails="together")
 
-def is_sending():
-    counter = SYSFS / "rxe0/ports/1/hw_counters/sent_pkts"
-    before = counter.read_text()
-    time.sleep(0.5)
-    return counter.read_text() != before
+        # The other rail must meet the same deadline on a busy host.
+        self.inside("tc qdisc add dev veth2 root netem loss 100%")
+        yield "lossy", self.measure_during(_CALM, "rxe2", iterations=20, rails="together", timeout="30s")
 
-
-def configure(commands):
-    for command in commands.strip().splitlines():
-        subprocess.run(command.split(), check=True)
-
-
-def take_down(interface, *devices):
-    configure(f"ip link set {interface} down")
-    wait_for(lambda: all("DOWN" in (SYSFS / d / "ports/1/state").read_text() for d in devices), "ports down")
-
-
-def seeing_only(devices):
-    """A command prefix. The guest has one kernel, so each agent would otherwise find all four devices."""
-    targets = " ".join(str((SYSFS / device).resolve()) for device in devices)
-    script = f'mount -t tmpfs none {SYSFS} && ln -s {targets} {SYSFS} && exec "$@"'
-    return ["unshare", "--mount", "sh", "-c", script, "sh"]
-
-
-def start(cluster):
-    token = cluster.serve().token()
-    for node, devices in DEVICES.items():
-        fabric = [part for setting in FABRICS[node] for part in ("--fabric", setting)]
-        cluster.start_agent(node, "--join", token, *fabric, prefix=seeing_only(devices))
-    for node in DEVICES:
-        cluster.await_log(node, "connected to")
-    print(f"the agents joined {time.monotonic():.0f} s after the boot", file=sys.stderr)
-
-
-def measure_shaped(cluster):
-    """A busy host can stall the guest, which only ever lowers a reading."""
-    configure("tc qdisc replace dev veth0 root netem rate 40mbit")
-    for _ in range(4):
-        run = cluster.measure(sizes="64KiB")
-        if min(values(run, "bandwidth"), default=0) > 0.9 * SHAPED_BYTES_PER_SECOND:
-            break
-    configure("tc qdisc del dev veth0 root")
-    return run
-
-
-def observe(cluster):
-    start(cluster)
-    yield "together", cluster.measure(sizes="4KiB", iterations=20, rails="together")
-
-    # The dead rail's processes spin until their deadline, which the other rail must meet on a busy host.
-    configure("tc qdisc add dev veth2 root netem loss 100%")
-    yield "lossy", cluster.measure(sizes="4KiB", iterations=20, rails="together", timeout="30s")
-
-    # A link that is down at both ends is passed over, which halves the time of what follows.
-    take_down("veth2", "rxe2", "rxe3")
-    yield "one_link", cluster.measure(cluster.plan(ONE_LINK_PLAN))
-    yield "shaped", measure_shaped(cluster)
-    yield "killed", cluster.interrupt(psutil.Process.kill)
-    yield "unplugged", cluster.interrupt(lambda _: take_down("veth0", "rxe0", "rxe1"))
-    yield "down", cluster.measure()
-
-
-if __name__ == "__main__":
-    configure(SECOND_LINK)
-    with tempfile.TemporaryDirectory() as scratch, Guest(scratch, patience=300) as lab:
-        try:
-            for named_run in observe(lab):
-                print(json.dumps(named_run), flush=True)
-        finally:
-            for name in lab.processes:
-                print(f"{name}:\n{lab.log(name)}", file=sys.stderr)
+        # A link that is down at both ends is passed over, which halves the time of what follows.
+        self.inside(_TAKE_DOWN.format(2, 3))
+        yield "one_link", self.measure(self.plan(ONE_LINK_PLAN))
+        yield "shaped", self.measure_shaped()
+        yield "killed", self.interrupt("kill -KILL $(perftest_on rxe1)")
+        yield "unplugged", self.interrupt(_TAKE_DOWN.format(0, 1))
+        yield "down", self.measure()

@@ -1,18 +1,15 @@
 """The `ib` workload through agents, on real perftest over Soft-RoCE. All tests share one boot."""
 
 import compileall
-import json
-import os
 import re
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.lab import needs
 from tests.lab.cluster import reasons, values, verdicts
+from tests.lab.guest import Guest
+from tests.lab.ib_cluster import IbCluster
 
 PROJECT = Path(__file__).parents[2]
 # Client first, as tests.lab.ib_cluster cables them.
@@ -24,22 +21,17 @@ pytestmark = pytest.mark.timeout(1260)
 
 
 @pytest.fixture(scope="module")
-def seen():
-    needs.programs("qemu-system-x86_64", "ib_write_bw", "unshare")
-    needs.root("to prepare the virtual machine")
+def seen(tmp_path_factory):
+    needs.programs("ib_write_bw", "pgrep")
     # Under emulation, compiling a module takes far longer than running it.
-    for package in ("agent", "collector", "proto", "tests/lab", "workloads"):
+    for package in ("agent", "proto", "workloads"):
         compileall.compile_dir(PROJECT / package, quiet=2)
-    command = ["tests/lab/rdma-vm", "--timeout", "1200", sys.executable, "-m", "tests.lab.ib_cluster"]
-    # Linux shares the cores out by session, and in that of the other tests the guest would get a tenth.
-    with subprocess.Popen(command, cwd=PROJECT, stdout=subprocess.PIPE, start_new_session=True) as guest:
+    with Guest(cpus=1) as guest, IbCluster(tmp_path_factory.mktemp("ib"), guest) as cluster:
         try:
-            printed, _ = guest.communicate()
+            return dict(cluster.observe())
         finally:
-            if guest.returncode is None:
-                os.killpg(guest.pid, signal.SIGTERM)
-    assert guest.returncode == 0
-    return dict(map(json.loads, printed.splitlines()))
+            for name in cluster.processes:
+                print(f"{name}:\n{cluster.log(name)}")
 
 
 def directions(run, step=1, **labels):
