@@ -117,10 +117,12 @@ class Memory:
             run_id=run.id,
             opened_at=now,
             seen_at=now,
+            confirmed=finding.confirmed,
         )
         identity = _identity(new)
         if old := self.open.get(identity):
-            new = dataclasses.replace(new, id=old.id, opened_at=old.opened_at)
+            confirmed = new.confirmed or old.confirmed or old.run_id != run.id
+            new = dataclasses.replace(new, id=old.id, opened_at=old.opened_at, confirmed=confirmed)
         self.open[identity] = self._findings.save(new)
         return identity
 

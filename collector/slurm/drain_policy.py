@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -51,9 +51,8 @@ def decide(
     share: float,
 ) -> Decision:
     blamed: dict[str, list[OpenFinding]] = defaultdict(list)
-    for finding in sorted(findings, key=_worst_first):
-        if finding.about is About.NODE:
-            blamed[finding.nodes[0]].append(finding)
+    for finding in sorted(convictions(findings), key=_worst_first):
+        blamed[finding.nodes[0]].append(finding)
     decision = Decision(limit=cap(share, sum(name in states for name in enrolled)))
     marked = {name for name, state in states.items() if state.drained_for is not None}
     for name in dict.fromkeys([*blamed, *ledger, *sorted(marked)]):
@@ -65,6 +64,13 @@ def decide(
     for name in decision.at(Position.DRAINING, Position.DRAINED):
         decision.reasons[name] = reason_for(blamed[name][0])
     return decision
+
+
+def convictions(findings: Iterable[OpenFinding]) -> list[OpenFinding]:
+    """Those that call for a drain. Crashes in two workloads confirm each other."""
+    of_nodes = [finding for finding in findings if finding.about is About.NODE]
+    counts = Counter(finding.nodes for finding in of_nodes)
+    return [finding for finding in of_nodes if finding.confirmed or counts[finding.nodes] > 1]
 
 
 def cap(share: float, nodes: int) -> int:

@@ -14,8 +14,7 @@ from collector.slurm import drain_marks
 from collector.slurm.commands import TIMEOUT_SECONDS, Refused, SlurmError
 from collector.slurm.drain_ledger import LedgerFile
 from collector.slurm.drain_marks import NodeState
-from collector.slurm.drain_policy import Decision, Position, decide
-from collector.verdicts.finding import About
+from collector.slurm.drain_policy import Decision, Position, convictions, decide
 from rackproof.v1.agent_pb2 import ConnectResponse, Standing
 
 if TYPE_CHECKING:
@@ -93,7 +92,7 @@ class Drainer:
             node.send(ConnectResponse(standing=standing))
 
     def _convictions(self) -> frozenset[int]:
-        return frozenset(f.id for f in self._core.memory.open.values() if f.about is About.NODE)
+        return frozenset(finding.id for finding in convictions(self._core.memory.open.values()))
 
     async def _pass(self) -> None:
         complaints: set[str] = set()

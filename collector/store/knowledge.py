@@ -112,4 +112,5 @@ def _finding(row: Row[Any]) -> OpenFinding:
         row.run_id,
         row.opened_at,
         row.seen_at,
+        row.confirmed,
     )

@@ -171,6 +171,7 @@ findings = Table(
     Column("seen_at", Double, nullable=False),
     Column("cleared_at", Double, index=True),
     Column("cleared_by", Text),
+    Column("confirmed", Boolean, nullable=False, server_default="1"),
 )
 
 schedules = Table(

@@ -52,6 +52,8 @@ class Finding:
     subjects: tuple[str, ...] = ()
     """Whose later readings show whether it has recovered."""
     slowdown: Slowdown | None = None
+    confirmed: bool = True
+    """False for one crash or hang, which a `kill` or a stuck file server also causes on a healthy node."""
 
 
 def attributed(findings: Iterable[Finding], named: Collection[About] = (About.NODE,)) -> tuple[str, ...]:

@@ -39,6 +39,7 @@ _VANISHED = (
     Cause.HARDWARE_FAILED,
     Cause.DEGRADED,
 )
+_MAYBE_FROM_OUTSIDE = (Cause.CRASHED, Cause.HUNG, Cause.STALLED, Cause.PEER_LOST)
 # A job ends within seconds of losing a link, and a switch does not drop all of its ports at one instant.
 _OUTAGE_SECONDS = 15.0
 
@@ -53,7 +54,9 @@ def check(job: Job) -> list[Finding]:
             Finding(Verdict.INCONCLUSIVE, "it measured nothing", (n,)) for n in job.nodes if n not in measured
         ]
     endings = _telling_endings(job)
-    findings = [Finding(_OWN[e.cause], e.message, (node,)) for node, e in endings if e.cause in _OWN]
+    findings = [
+        _of_node(node, _OWN[ending.cause], ending) for node, ending in endings if ending.cause in _OWN
+    ]
     node, root = endings[0] if endings else ("", Ending(Cause.STOPPED))
     if root.cause is Cause.SOFTWARE_FAILED:
         return [Finding(Verdict.FAIL, f"on {node}, {root.message}", job.nodes, About.SOFTWARE)]
@@ -61,7 +64,7 @@ def check(job: Job) -> list[Finding]:
         # The same on every node may come from what they share: the software, or the parameters.
         return [_of_group(job, Verdict.FAIL, f"failed on every node; on {node}, {root.message}")]
     if root.cause in _SHARED and len(job.nodes) == 1:
-        findings.append(Finding(_SHARED[root.cause], root.message, job.nodes))
+        findings.append(_of_node(node, _SHARED[root.cause], root))
     elif root.cause in _SHARED:
         findings.append(_of_group(job, _SHARED[root.cause], f"as {node} saw it, {root.message}"))
     elif root.cause not in _OWN:
@@ -130,6 +133,10 @@ def _broken(job: Job) -> list[str]:
     """The nodes on which the job failed of itself."""
     verdicts = _OWN | _SHARED if len(job.nodes) == 1 else _OWN
     return [node for node, ending in _telling_endings(job) if verdicts.get(ending.cause) is Verdict.FAIL]
+
+
+def _of_node(node: str, verdict: Verdict, ending: Ending) -> Finding:
+    return Finding(verdict, ending.message, (node,), confirmed=ending.cause not in _MAYBE_FROM_OUTSIDE)
 
 
 def _of_group(job: Job, verdict: Verdict, reason: str) -> Finding:

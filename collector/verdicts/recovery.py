@@ -31,6 +31,8 @@ class OpenFinding:
     run_id: int
     opened_at: float
     seen_at: float
+    confirmed: bool = True
+    """False until a second run has seen it, if it is one crash or hang."""
 
     @property
     def size(self) -> float | None:

@@ -32,7 +32,7 @@ def summary(core: Core, run: Run) -> Summary:
     live = core.scheduler.runs.get(run.id)
     jobs = list(live.jobs) if live else []
     if not jobs:
-        return Summary(run, {}, [])
+        return Summary(run, {}, [], doing=live.waiting if live else "")
     order, steps = jobs[-1].order, run.plan.steps
     if experiment := run.plan.experiment:
         turns = len({(job.order.repeat, job.order.step) for job in jobs})
@@ -47,7 +47,9 @@ def summary(core: Core, run: Run) -> Summary:
         f"step {order.step + 1} of {len(steps)}, {steps[order.step].workload}{again}: "
         f"{finished:,} of {count(len(current), 'job')} finished"
     )
-    return Summary(run, {}, [], int(100 * (order.step + share) / len(steps)), doing)
+    return Summary(
+        run, {}, [], int(100 * (order.step + share) / len(steps)), (live and live.waiting) or doing
+    )
 
 
 def share_done(job: Job) -> float:

@@ -7,6 +7,7 @@ import pytest
 from collector.model import Note, Verdict
 from collector.plans.model import Aim, Expectation, Runtime
 from collector.scheduling.memory import Memory
+from collector.slurm.drain_policy import convictions
 from collector.store.database import open_database
 from collector.store.knowledge import BaselineStore, FindingStore
 from collector.store.runs import RunStore
@@ -227,3 +228,20 @@ def test_a_fault_of_the_software_clears_although_not_every_node_runs_again(site)
     site.run(nodes=names(4))
 
     assert site.open == []
+
+
+@pytest.mark.parametrize(
+    ("cause", "at_once"), [(Cause.CRASHED, False), (Cause.HUNG, False), (Cause.HARDWARE_FAILED, True)]
+)
+def test_a_crash_or_hang_calls_for_a_drain_only_once_it_has_recurred(site, cause, at_once):
+    site.plant(fault=faults.own(cause, "n3"))
+
+    site.run()
+    site.restart()
+    [first] = site.memory.open.values()
+    assert convictions([first]) == ([first] if at_once else [])
+    assert len(convictions([first, dataclasses.replace(first, id=first.id + 1)])) == 2
+
+    site.verify("n3")
+    site.restart()
+    assert [finding.nodes for finding in convictions(site.memory.open.values())] == [("n3",)]

@@ -58,7 +58,8 @@ def test_a_bad_node_is_drained_within_the_cap_and_resumed_by_the_collector_or_el
         (folder / "n1.broken").touch()
         (folder / "n2.broken").touch()
 
-        cluster.run("mendable", "--group", "each", gate=folder, expect=1)
+        for _ in range(2):  # One crash is no proof.
+            cluster.run("mendable", "--group", "each", gate=folder, expect=1)
         reason = wait_for(site.reasons, "drain")["n1"]
         assert reason.startswith("rackproof: mendable: ") and "the widget broke" in reason
         cluster.await_log("collector", "not draining n2 in Slurm: the cap of 1 node is reached")

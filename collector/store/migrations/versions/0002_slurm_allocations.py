@@ -1,4 +1,4 @@
-"""Slurm allocations, and the batch that each job belongs to."""
+"""Slurm allocations, the batch that each job belongs to, and which findings are confirmed."""
 
 from alembic import op
 from sqlalchemy import JSON, Boolean, Column, Double, ForeignKey, Integer, Text
@@ -9,6 +9,8 @@ down_revision = "0001"
 
 def upgrade() -> None:
     op.add_column("jobs", Column("batch", Integer, nullable=False, server_default="0"))
+    op.add_column("findings", Column("confirmed", Boolean, nullable=False, server_default="1"))
+    op.execute("UPDATE findings SET confirmed = false WHERE kind = 'integrity' AND seen_at = opened_at")
     op.create_table(
         "allocations",
         Column("name", Text, primary_key=True),
