@@ -236,6 +236,18 @@ def test_each_of_sruns_tasks_finds_its_own_nodes_folder(tmp_path):
     assert subprocess.check_output(task, env={"SLURMD_NODENAME": "n1"}, text=True) == "n1 3\n"
 
 
+def test_srun_asks_for_whole_nodes_unless_it_is_a_step_of_an_allocation_that_has_them():
+    members = [member(name, launcher="srun") for name in ("n1", "n2")]
+
+    def command(*arguments):
+        return launchers.command(
+            first_of(*members)[0], members, "0", Parameters(launcher_arguments=arguments)
+        )
+
+    assert "--exclusive" in command()
+    assert "--exclusive" not in command("--jobid=17")
+
+
 def test_an_agent_cancels_the_allocation_that_srun_named_and_asks_slurm_nothing_after_mpirun(tmp_path):
     script(tmp_path, "scancel", f'echo "$@" >>{tmp_path}/cancelled')
     for launcher in ("mpirun", "srun"):

@@ -62,6 +62,8 @@ def command(rank: Rank, members: Sequence[Member], launch: str, parameters: Para
 
 
 def _srun(path: str, members: Sequence[Member], launch: str, parameters: Parameters, job: str) -> list[str]:
+    # For a step in an allocation, --exclusive means one CPU to a task, which would starve NCCL's threads.
+    is_step = any(argument.startswith("--jobid") for argument in parameters.launcher_arguments)
     return [
         path,
         f"--nodelist={','.join(member.node for member in members)}",
@@ -70,7 +72,8 @@ def _srun(path: str, members: Sequence[Member], launch: str, parameters: Paramet
         f"--ntasks-per-node={members[0].ranks}",
         # So that srun gives up, and says why, before we give up on srun.
         f"--immediate={math.ceil(parameters.launch_timeout / 2)}",
-        *("--exclusive", "--cpu-bind=none", "--chdir=/"),
+        *(() if is_step else ("--exclusive",)),
+        *("--cpu-bind=none", "--chdir=/"),
         *parameters.launcher_arguments,
         f"--job-name={job_name(job)}",
         *("/bin/sh", "-c", _SLURM_TASK, launch),
