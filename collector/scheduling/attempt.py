@@ -30,7 +30,8 @@ class Attempt:
         self._step = run.plan.steps[job.order.step]
         self._nodes = {name: fleet[name] for name in job.nodes}
         self._offers: dict[str, Offer] = {}
-        self._deadline = max(now, (job.started_at or now) + self._step.timeout) + _MARGIN_SECONDS
+        # Not from its start, since the clock may have been set while the collector was down.
+        self._deadline = now + self._step.timeout + _MARGIN_SECONDS
         self._stop_at = now if self.has_failed else None
         self._stopped = False
 
@@ -103,6 +104,11 @@ class Attempt:
         if preparing:
             self._offers.pop(name, None)
             self._when_all_have_answered(now)
+
+    def postpone(self, seconds: float) -> None:
+        self._deadline += seconds
+        if self._stop_at is not None:
+            self._stop_at += seconds
 
     def tick(self, now: float) -> None:
         for name, node in self._nodes.items():

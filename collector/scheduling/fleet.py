@@ -14,7 +14,7 @@ SILENCE_SECONDS = 2.5 * HEARTBEAT_SECONDS
 RECONNECT_SECONDS = 2 * LONGEST_BACKOFF_SECONDS
 """How long jobs wait for a node whose stream has closed."""
 RESTART_SECONDS = 25.0
-"""How long they wait after the collector starts, when the whole fleet connects at once."""
+"""How long they wait after the collector starts or stands still, when the whole fleet connects at once."""
 _CONFIRM_SECONDS = 60.0
 
 
@@ -67,6 +67,11 @@ class Node:
     def stop(self, now: float) -> None:
         self.stopped_at = self.stopped_at or now
         self.send(ConnectResponse(stop=Stop(job=self.holding)))
+
+    def postpone(self, seconds: float) -> None:
+        self.expected_until += seconds
+        if self.stopped_at is not None:
+            self.stopped_at += seconds
 
     def is_lost(self, now: float) -> bool:
         if self.connected:

@@ -61,6 +61,8 @@ class Lease:
         self._hindered: dict[str, str] = {}
         self._without_partners = 0
         """The latest batch that gave up on getting any."""
+        self._waiting_since = run.created_at
+        self._pending_since = self.pending.asked_at if self.pending else 0.0
 
     @property
     def held(self) -> list[Allocation]:
@@ -166,6 +168,11 @@ class Lease:
         if isinstance(self._want, Interval) and self._waited(now) > _MAKE_WAY_SECONDS:
             self._time_is_up(now)
 
+    def postpone(self, seconds: float) -> None:
+        self._pending_since += seconds
+        if not self.held:  # Otherwise it is part of a batch's time, which does not count anyway.
+            self._waiting_since += seconds
+
     def give_up(self, now: float) -> None:
         for allocation in list(self._live):
             self._give_up(allocation, now)
@@ -265,6 +272,7 @@ class Lease:
         allocation = Allocation(name, run.id, len(run.allocations) + 1, self._batch, ask, now, limit)
         run.allocations.append(allocation)
         self._live.append(allocation)
+        self._pending_since = now
         self._save(allocation)
 
     def _ask_for(self, want: Interval | Borrow, now: float) -> Ask | None:
@@ -290,13 +298,13 @@ class Lease:
         """The time that its batches have taken does not count."""
         firsts = {each.batch: each for each in reversed(self.run.allocations) if each.granted_at}
         working = sum((each.given_up_at or now) - (each.granted_at or now) for each in firsts.values())
-        return now - self.run.created_at - working
+        return now - self._waiting_since - working
 
     def _mind_the_time(self, now: float) -> None:
         if self._want is None:
             return
-        longest, pending = self.terms.wait or 0, self.pending
-        age = now - pending.asked_at if pending else 0
+        longest = self.terms.wait or 0
+        age = now - self._pending_since if self.pending else 0
         if isinstance(self._want, Borrow):
             is_over = age > min(longest, _PARTNER_WAIT_SECONDS)
         else:

@@ -218,6 +218,15 @@ class Scheduler:
             self._changed = True
             self._finish(self._attempts[job.id].run, job, now, digest)
 
+    def postpone(self, seconds: float) -> None:
+        """Move every deadline, for time that the collector has missed."""
+        for node in self._fleet.values():
+            node.postpone(seconds)
+        for attempt in self._attempts.values():
+            attempt.postpone(seconds)
+        for lease in self.leases.of_run.values():
+            lease.postpone(seconds)
+
     def tick(self, now: float) -> None:
         """Apply what the passing of time brings: deadlines, and nodes that did not come back."""
         self._changed = True

@@ -1,7 +1,6 @@
 """The service that agents call."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 
 import grpc
@@ -35,16 +34,17 @@ class AgentService(AgentServiceServicer):
     async def drop_silent_streams(self) -> None:
         """A frozen host or a cut cable closes nothing."""
         while True:
-            started = time.time()
             await asyncio.sleep(1)
-            if time.time() - started > 2:
-                # It was we who stood still, or the clock jumped. Let the agents be heard first.
-                await asyncio.sleep(SILENCE_SECONDS / 2)
-            for name in list(self._sessions):
-                if time.time() - (self._core.fleet[name].last_seen or 0) > SILENCE_SECONDS:
-                    self.disconnect(
-                        name, grpc.StatusCode.DEADLINE_EXCEEDED, f"silent for {SILENCE_SECONDS:.0f} s"
-                    )
+            self.count_a_second()
+
+    def count_a_second(self) -> None:
+        """Silence is counted and not read off a clock, which also runs while we cannot listen."""
+        for name, session in list(self._sessions.items()):
+            session.silent_seconds += 1
+            if session.silent_seconds > SILENCE_SECONDS:
+                self.disconnect(
+                    name, grpc.StatusCode.DEADLINE_EXCEEDED, f"silent for {SILENCE_SECONDS:.0f} s"
+                )
 
     async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
         credentials = self._core.credentials

@@ -6,6 +6,7 @@ commit, which lets a thousand agents report at once on one disk's fsync rate.
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,8 @@ from collector import ranges
 from collector.exporter.series import RESULT_SECONDS, Series
 from collector.model import Job, Note, Run, RunKind, Verdict
 from collector.scheduling import fleet, rotation
+from collector.scheduling.clock import Clock
+from collector.scheduling.fleet import Node
 from collector.scheduling.memory import Memory
 from collector.scheduling.scheduler import Scheduler
 from collector.scheduling.selection import Selector
@@ -40,6 +43,9 @@ T = TypeVar("T")
 _TICK_SECONDS = 0.25
 _LAST_SEEN_SECONDS = 60
 _RELEASE_SECONDS = 5.0
+_LEAP_SECONDS = 10.0
+
+log = logging.getLogger(__name__)
 
 
 class Core:
@@ -59,6 +65,7 @@ class Core:
             self.series.add_verdicts(run)
         self.memory = Memory(BaselineStore(self._connection), FindingStore(self._connection))
         now = time.time()  # After the loading, which must not use up the time that nodes have to return.
+        self._clock, self._settled_at, self._saved_at = Clock(now), now, now
         self.fleet = fleet.restore(self.nodes.all(), now)
         self.scheduler = Scheduler(self.fleet, self.runs, self.memory, self, now, self.slurm)
         self._turns = TurnStore(self._connection)
@@ -74,6 +81,22 @@ class Core:
 
     def enrolled(self) -> list[str]:
         return ranges.in_order(name for name in self.fleet if self.credentials.of_node(name))
+
+    def now(self) -> float:
+        """The wall clock, with every deadline made to fit it. Call it on the event loop only."""
+        now = time.time()
+        if missed := self._clock.missed(now):
+            self.scheduler.postpone(missed)
+            self._settled_at += missed
+            if abs(missed) > _LEAP_SECONDS:
+                log.warning("the clock jumped, or the collector stood still, by %+.0f s", missed)
+            if missed > _LEAP_SECONDS:
+                self._settled_at = now + fleet.RESTART_SECONDS
+        return now
+
+    def expect_back(self, node: Node, seconds: float) -> None:
+        """Its stream has closed. If we stood still, so has every other, and all connect again at once."""
+        node.expected_until = max(self.now() + seconds, self._settled_at)
 
     def set_drained(self, name: str, note: Note | None) -> None:
         self.fleet[name].drained = note
@@ -110,7 +133,7 @@ class Core:
     def change(self) -> Iterator[float]:
         """Gives the time. Check input before this, and never await inside it."""
         try:
-            yield time.time()
+            yield self.now()
         except Exception as error:
             if not self.failure.done():
                 self.failure.set_result(error)
@@ -149,19 +172,21 @@ class Core:
         return await asyncio.to_thread(run)
 
     async def keep_time(self) -> None:
-        await asyncio.gather(self._tick(), Broker(self).run())
+        await asyncio.gather(self._keep_ticking(), Broker(self).run())
 
-    async def _tick(self) -> None:
-        saved_at = time.time()
+    def tick(self) -> None:
+        with self.change() as now:
+            self.scheduler.tick(now)
+            self.timetable.tick(now)
+            if abs(now - self._saved_at) > _LAST_SEEN_SECONDS:
+                self._saved_at = now
+                self.nodes.save_last_seen(node for node in self.fleet.values() if node.connected)
+                self.series.expire(now)
+
+    async def _keep_ticking(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
-            with self.change() as now:
-                self.scheduler.tick(now)
-                self.timetable.tick(now)
-                if abs(now - saved_at) > _LAST_SEEN_SECONDS:
-                    saved_at = now
-                    self.nodes.save_last_seen(node for node in self.fleet.values() if node.connected)
-                    self.series.expire(now)
+            self.tick()
 
     def close(self) -> None:
         self._summariser.close()

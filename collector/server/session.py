@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import logging
 import math
-import time
 from collections import deque
 from dataclasses import dataclass
 
@@ -41,6 +40,7 @@ class Session:
         self._telemetry = Decoder()
         self._skews: deque[float] = deque(maxlen=4)
         self._open = True
+        self.silent_seconds = 0
         with core.change() as now:
             node.labels, node.fingerprint = dict(hello.labels), dict(hello.fingerprint)
             node.inventory, node.version, node.last_seen = list(hello.inventory), hello.version, now
@@ -59,15 +59,13 @@ class Session:
         self._node.outlet, self._node.in_use, self._node.clock_skew = None, False, None
         self._core.series.telemetry.pop(self._node.name, None)
         # One that fell silent has had its time already.
-        self._node.expected_until = time.time() + (
-            RECONNECT_SECONDS if code is grpc.StatusCode.UNAVAILABLE else 0
-        )
+        self._core.expect_back(self._node, RECONNECT_SECONDS if code is grpc.StatusCode.UNAVAILABLE else 0)
         log.info("%s disconnected: %s", self._node.name, details)
 
     def receive(self, message: pb.ConnectRequest) -> None:
         if not self._open:
             return
-        self._node.last_seen = time.time()
+        self._node.last_seen, self.silent_seconds = self._core.now(), 0
         match message.WhichOneof("body"):
             case "offer":
                 self._on_offer(message.offer)
@@ -119,14 +117,14 @@ class Session:
         values = {name: value for name, value in values.items() if math.isfinite(value)}
         job = attempt.job
         if workload := catalogue().get(attempt.run.plan.steps[job.order.step].workload):
-            self._core.series.add_samples(self._node.name, workload, values, time.time())
+            self._core.series.add_samples(self._node.name, workload, values, self._core.now())
         if self._node.name == job.nodes[0]:
             job.samples |= values
             job.activity = samples.activity
             job.revision += 1
 
     def _on_telemetry(self, telemetry: pb.Telemetry) -> None:
-        node, now = self._node, time.time()
+        node, now = self._node, self._core.now()
         snapshot = self._core.series.telemetry[node.name] = self._telemetry.decode(telemetry, now)
         node.in_use = bool(snapshot.of(Metric.GPU_FOREIGN_PROCESSES))
         if math.isfinite(telemetry.clock):

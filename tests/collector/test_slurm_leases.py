@@ -58,6 +58,7 @@ class Bench(Rig):
 
     def live(self, seconds, *, finish=True):
         async def second():
+            self.core.now()
             if self.now - self.looked_at >= self.broker.pause():
                 await self.broker.look()
                 self.looked_at = self.now
@@ -69,6 +70,13 @@ class Bench(Rig):
             self.core.timetable.tick(self.now)
             if finish:
                 self.finish()
+
+    def sit_out(self, seconds):
+        """Quicker than living through them, since it looks at nothing but the clock."""
+        with patch("time.time", lambda: self.now):
+            for _ in range(seconds):
+                self.now += 1
+                self.core.now()
 
     def submit(self, nodes, **terms):
         plan = Plan("p", tuple(nodes), (step(2),), slurm=SlurmTerms(**terms))
@@ -141,7 +149,10 @@ def test_many_waiting_runs_share_one_call_every_ten_seconds_and_give_up_after_an
     bench.live(100)
     assert bench.calls == {"squeue": 10}
     assert runs[0].waiting == "waiting for Slurm job 1 to get n[1-2] (Resources)"
-    bench.now += 3400
+    bench.now += 7200  # The clock is set, which is no waiting.
+    bench.live(12)
+    assert not any(run.outcome for run in runs)
+    bench.sit_out(3400)
     bench.live(12)
     assert ({run.outcome.verdict for run in runs}, bench.active()) == ({Verdict.INCONCLUSIVE}, [])
 
