@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import os
 import resource
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from collector.cli.options import Exit, Failure
 from collector.server import serve as server
 from collector.server.site_certificate import SiteFiles
 from collector.slurm.site import Site
+from collector.store.postgres import Postgres
 from rackproof import settings
 from rackproof.names import split_address, split_assignment
 from rackproof.service import start_logging
@@ -31,7 +33,9 @@ def serve(context: typer.Context) -> None:
         fabric=checked("fabric", lambda texts: Fabric.read(map(split_assignment, texts or ()))),
         tls=_site_files(context),
         slurm=_slurm(context),
+        database=checked("database", Postgres) if context.params["database"] else None,
     )
+    os.environ.pop("RACKPROOF_COLLECTOR_DATABASE", None)  # git and sbatch inherit the environment.
     start_logging()
     logging.getLogger("alembic").setLevel(logging.WARNING)
     # Every agent takes a descriptor, and the usual soft limit is 1,024.

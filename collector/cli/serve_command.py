@@ -10,15 +10,20 @@ from rackproof.state import default_folder
 
 app = typer.Typer(rich_markup_mode=None)
 
+State = Annotated[Path, typer.Option(metavar="DIR", help="Keeps the database, the CA and operator.yaml.")]
+Database = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="postgresql://USER@HOST/NAME. By default, SQLite in --state."),
+]
+SettingsFile = Annotated[Path | None, settings.file_option("collector", keys_of="serve")]
 _SlurmName = Annotated[str, typer.Option(metavar="NAME", help="The default for allocations.")]
 
 
 @app.command(context_settings=settings.variables("collector"))
 def serve(
     context: typer.Context,
-    state: Annotated[
-        Path, typer.Option(metavar="DIR", help="Keeps the database, the CA and operator.yaml.")
-    ] = default_folder("collector"),  # noqa: B008
+    state: State = default_folder("collector"),  # noqa: B008
+    database: Database = None,
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="For agents and operators.")
     ] = "0.0.0.0:7443",
@@ -61,7 +66,7 @@ def serve(
     slurm_drain: Annotated[
         str, typer.Option(metavar="P%", help="Drain confirmed bad nodes, up to this share of the fleet.")
     ] = "0%",
-    settings_file: Annotated[Path | None, settings.file_option("collector", keys_of="serve")] = None,
+    settings_file: SettingsFile = None,
 ) -> None:
     """Run the collector until stopped."""
     from collector.cli.serve import serve

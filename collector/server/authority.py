@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from collector.store.location import CA_FILE
 from rackproof.channel import CA_NAME, SERVER_NAME
 from rackproof.state import StateError, write_private
 
@@ -38,7 +39,7 @@ class Certificate:
 class Authority:
     def __init__(self, state: Path, now: datetime.datetime) -> None:
         """It is made once, in the state folder. Raises `StateError`."""
-        path = state / "ca.pem"
+        path = state / CA_FILE
         if not path.exists():
             key = ec.generate_private_key(ec.SECP256R1())
             builder = _builder(CA_NAME, _name(CA_NAME), key, now + _CA_LASTS)

@@ -19,8 +19,9 @@ from collector.server.core import Core
 from collector.server.services import add_services
 from collector.server.site_certificate import SiteFiles
 from collector.slurm.site import Site
+from collector.store import location
 from collector.store.credentials import Role, new_secret
-from collector.store.database import open_database
+from collector.store.postgres import Postgres
 from collector.web.server import serve_http
 from rackproof.channel import SERVER_OPTIONS
 from rackproof.names import join_address, split_address
@@ -46,6 +47,7 @@ class Settings:
     fabric: Fabric
     tls: SiteFiles | None = None
     slurm: Site | None = None
+    database: Postgres | None = None
 
 
 async def serve(settings: Settings) -> None:
@@ -57,10 +59,10 @@ async def serve(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(exclusive(state, "collector"))
-        certificates = _certificates(settings)
         notifier.status("Opening the database")
-        core = Core(open_database(state / "collector.db"), state, settings.slurm)
+        core = Core(location.open_for(state, settings.database), state, settings.slurm)
         stack.enter_context(contextlib.closing(core))
+        certificates = _certificates(settings)
         server = grpc.aio.server(options=SERVER_OPTIONS)
         host, port = settings.listen[0], _listen(server, settings.listen, certificates)
         http = await stack.enter_async_context(serve_http(settings.http, core))

@@ -1,45 +1,88 @@
 """Opening the database, and bringing it up to date."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, create_engine, event
+from sqlalchemy import Connection, Engine, text
 from sqlalchemy.exc import DBAPIError
 
+from collector.store import postgres
+from collector.store.postgres import Postgres
+from collector.store.sqlite import Sqlite
 from rackproof.state import StateError
 
+Backend = Sqlite | Postgres
 
-def open_database(path: Path, revision: str = "head") -> Engine:
-    path.touch(mode=0o600)  # Plans may hold secrets.
-    engine = create_engine(URL.create("sqlite", database=str(path)), max_overflow=-1)
-    event.listen(engine, "connect", _configure)
-    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+_SIZES = {
+    "sqlite": "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size",
+    "postgresql": "SELECT pg_database_size(current_database())",
+}
+
+
+def backend(place: Path | Backend) -> Backend:
+    return Sqlite(place) if isinstance(place, Path) else place
+
+
+def open_database(place: Path | Backend, revision: str = "head") -> Engine:
+    """The connection that migrated it keeps its lock, and is the first to be handed out."""
+    store = backend(place)
+    engine = store.engine()
     try:
-        with engine.begin() as connection:
-            _migrate(connection, path, revision)
-    except DBAPIError as error:
-        raise StateError(f"cannot open the database {path}: {error.orig}") from None
+        with explained(f"cannot open {store}"), writer(engine) as connection, connection.begin():
+            config = _config(connection)
+            known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+            if (current := revision_of(connection)) not in (None, *known):
+                raise StateError(
+                    f"{store} was written by a newer collector (schema {current}). Upgrade this one."
+                )
+            command.upgrade(config, revision)
+    except StateError:
+        engine.dispose()
+        raise
     return engine
 
 
-def _configure(connection: Any, _record: object) -> None:
-    # Left to itself the driver begins no transaction for a migration, or for a read of several tables.
-    connection.isolation_level = None
-    connection.execute("PRAGMA journal_mode = WAL")
-    # An agent forgets what has been acknowledged, so a commit must survive a power cut.
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA foreign_keys = ON")
+def writer(engine: Engine) -> Connection:
+    """The one connection that may write. Raises `StateError` if another collector has it."""
+    connection = engine.connect()
+    if engine.dialect.name == "postgresql":
+        try:
+            postgres.lock(connection)
+        except StateError:
+            connection.close()
+            raise
+    return connection
 
 
-def _migrate(connection: Connection, path: Path, revision: str) -> None:
+def revision_of(connection: Connection) -> str | None:
+    """None if the database is empty."""
+    return MigrationContext.configure(connection).get_current_revision()
+
+
+def latest_revision() -> str | None:
+    return ScriptDirectory.from_config(_config()).get_current_head()
+
+
+def size(connection: Connection) -> int:
+    """In bytes."""
+    return int(connection.scalar(text(_SIZES[connection.dialect.name])))
+
+
+@contextlib.contextmanager
+def explained(failure: str) -> Iterator[None]:
+    """Turns the driver's errors into a `StateError` of one line."""
+    try:
+        yield
+    except DBAPIError as error:
+        raise StateError(f"{failure}: {' '.join(str(error.orig).split())}") from None
+
+
+def _config(connection: Connection | None = None) -> Config:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-    current = MigrationContext.configure(connection).get_current_revision()
-    if current is not None and current not in known:
-        raise StateError(f"{path} was written by a newer collector (schema {current}). Upgrade this one.")
-    command.upgrade(config, revision)
+    return config

@@ -9,6 +9,7 @@ from collector.plans.model import Plan, Step
 from collector.scheduling.fleet import Node
 from collector.server.core import Core
 from collector.server.session import Session
+from collector.store import database
 from collector.store.database import open_database
 from collector.store.schema import metadata
 from rackproof.state import StateError
@@ -20,6 +21,7 @@ def test_the_migrations_give_the_schema_that_the_code_uses(tmp_path):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
+@pytest.mark.sqlite
 def test_a_newer_or_damaged_database_is_refused_and_left_as_it_is(tmp_path):
     open_database(tmp_path / "newer").dispose()
     with sqlite3.connect(tmp_path / "newer") as connection:
@@ -49,7 +51,11 @@ async def node_with_a_job(tmp_path):
 
 
 def committed_values(tmp_path):
-    return [value for (value,) in sqlite3.connect(tmp_path / "db").execute("SELECT value FROM measurements")]
+    engine = database.backend(tmp_path / "db").engine()
+    with engine.connect() as connection:
+        values = connection.exec_driver_sql("SELECT value FROM measurements ORDER BY id").scalars().all()
+    engine.dispose()
+    return values
 
 
 def test_a_record_is_acknowledged_after_its_commit_and_a_repeat_is_ignored(tmp_path):
@@ -68,6 +74,7 @@ def test_a_record_is_acknowledged_after_its_commit_and_a_repeat_is_ignored(tmp_p
     asyncio.run(scenario())
 
 
+@pytest.mark.sqlite
 def test_a_full_disk_acknowledges_nothing_and_stops_the_collector(tmp_path):
     async def scenario():
         core, session, send = await node_with_a_job(tmp_path)

@@ -55,6 +55,8 @@ def values(run, metric, **labels):
 class Cluster(contextlib.AbstractContextManager):
     warm_cli = None
     """The tests set it. Benchmarks time the installed command."""
+    postgres = None
+    """A server for the collector to use instead of SQLite. The tests set it."""
 
     def __init__(self, folder, *, host="127.0.0.1", prefix=(), patience=60):
         """`prefix` puts the collector and its command line in a network namespace."""
@@ -97,6 +99,8 @@ class Cluster(contextlib.AbstractContextManager):
     def serve(self, *extra):
         """A restart uses the same ports."""
         options = ["--state", self.config.parent, "--listen", self.address, "--http", self.http]
+        if self.postgres and not (self.config.parent / "collector.db").exists():
+            options += ["--database", self.postgres.url_for(self.folder)]
         self.spawn("collector", [*self.prefix, BIN / "collector", "serve", *options, *extra])
         self.await_log("collector", "credential is in")
         self.address = re.search(r"listening on (\S+);", self.log("collector"))[1]

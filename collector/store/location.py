@@ -1,0 +1,60 @@
+"""Which database goes with a state folder.
+
+A collector that started on the wrong one would know no node, and every agent would give up on it for good.
+"""
+
+from pathlib import Path
+
+from sqlalchemy import Engine
+
+from collector.store.database import Backend, explained, open_database, revision_of
+from collector.store.postgres import Postgres
+from collector.store.sqlite import Sqlite
+from rackproof.state import StateError, write_private
+
+SQLITE_FILE = "collector.db"
+CA_FILE = "ca.pem"
+_MARK = "database.txt"
+
+
+def locate(state: Path, server: Postgres | None) -> Backend:
+    if server is None and (state / _MARK).exists():
+        raise StateError(f"the collector of {state} keeps its data in PostgreSQL. Give --database its URL.")
+    if server and (state / SQLITE_FILE).exists():
+        raise StateError(
+            f"{state} has a SQLite database, which --database would leave behind. "
+            "Move it with `collector backup` and `collector restore`."
+        )
+    return server or Sqlite(state / SQLITE_FILE)
+
+
+def open_for(state: Path, server: Postgres | None) -> Engine:
+    """Raises `StateError`."""
+    store = locate(state, server)
+    if server is None:
+        return open_database(store)
+    is_known, was_empty = (state / _MARK).exists(), is_empty(server)
+    if is_known and was_empty:
+        raise StateError(f"{server} is empty, and {state} is not new. Check --database, or restore a backup.")
+    engine = open_database(store)
+    if not was_empty and not is_known and not (state / CA_FILE).exists():
+        engine.dispose()
+        raise StateError(
+            f"{server} is that of a collector whose state folder is not {state}. Bring that here."
+        )
+    mark(state, server)
+    return engine
+
+
+def is_empty(store: Backend) -> bool:
+    engine = store.engine()
+    try:
+        with explained(f"cannot open {store}"), engine.connect() as connection:
+            return revision_of(connection) is None
+    finally:
+        engine.dispose()
+
+
+def mark(state: Path, server: Postgres) -> None:
+    if not (state / _MARK).exists():
+        write_private(state / _MARK, f"This collector's data is in {server}.\n")
