@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import grpc
+from rich.text import Text
 
 from collector import ranges
 from collector.cli.client import open_channel
 from collector.cli.documents import emit
 from collector.cli.options import Exit
-from collector.cli.terminal import Row, note, show, styled, table
+from collector.cli.terminal import note, show
 from collector.rollout import outcome, releases
 from collector.rollout.bundle import Bundle
 from collector.rollout.fleet import Fleet
@@ -27,6 +28,7 @@ from rackproof.join_token import JoinToken
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PROGRESS_SECONDS = 10
+_COLOURS = {State.READY: "green", State.REMOVED: "green", State.REVOKED: "green", State.FAILED: "bold red"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,8 +52,10 @@ def run(request: Request, config: Path | None, *, as_json: bool) -> Exit:
             ours = fleet.whereabouts()
         rollout = Rollout([Machine(pool, host) for host in request.hosts], fleet, request.pace, _tell)
         outcomes = list(rollout.outcomes.values())
-        with _tidying(fleet):
-            has_ended = asyncio.run(_until_signalled(request, pool, rollout, ours))
+        try:
+            with _tidying(fleet):
+                has_ended = asyncio.run(_until_signalled(request, pool, rollout, ours))
+        finally:  # Also if the collector has failed, since hosts may have changed by then.
             if as_json:
                 emit(_document(outcomes, dry_run=request.pace.dry_run))
             else:
@@ -113,13 +117,17 @@ def _tell(message: str) -> None:
 
 
 def _print(outcomes: Sequence[Outcome]) -> None:
-    warnings: list[Row] = [[ranges.fold(hosts), text] for text, hosts in outcome.by_warning(outcomes)]
-    causes: list[Row] = [
-        [ranges.fold(hosts), styled(state), text] for state, text, hosts in outcome.by_cause(outcomes)
+    """Not a table: a few scattered failures make a large fleet's range wider than the screen."""
+    warnings = [(Text("warning", "yellow"), text, hosts) for text, hosts in outcome.by_warning(outcomes)]
+    causes = [
+        (Text(state, _COLOURS.get(state, "yellow")), text, hosts)
+        for state, text, hosts in outcome.by_cause(outcomes)
     ]
-    if warnings:
-        show(table(["HOSTS", "WARNING"], warnings), "")
-    show(table(["HOSTS", "STATE", "DETAIL"], causes), "", outcome.tally(outcomes))
+    lines: list[Text | str] = []
+    for state, text, hosts in [*warnings, *causes]:
+        size = f" ({len(hosts)} hosts)" if len(hosts) > 1 else ""
+        lines += [Text.assemble((ranges.fold(hosts), "bold"), size, ": ", state), f"  {text}"]
+    show(*lines, "", outcome.tally(outcomes))
 
 
 def _document(outcomes: Sequence[Outcome], *, dry_run: bool) -> dict[str, object]:

@@ -54,7 +54,7 @@ def deploy(
     ] = False,
     doctor: Annotated[bool, typer.Option("--doctor", help="Run doctor on unchanged nodes too.")] = False,
     canary: Annotated[
-        str | None, typer.Option(metavar="RANGE", help="Take an upgrade's canary from these hosts.")
+        str | None, typer.Option(metavar="RANGE", help="Prefer these hosts as an upgrade's canary.")
     ] = None,
     job_wait: Annotated[str, typer.Option(metavar="TIME", help="How long a node may stay busy.")] = "30m",
     start_wait: Annotated[

@@ -14,7 +14,8 @@ from collector.ssh.hosts import Host
 from rackproof.names import join_address, split_address, split_assignment
 from rackproof.runtimes import NO_IMAGE, check_image
 
-Given, Read = TypeVar("Given"), TypeVar("Read")
+Given = TypeVar("Given")
+Read = TypeVar("Read")
 
 
 def wish(

@@ -1,6 +1,7 @@
 """The collector's side of a deploy: tokens, drains and revocations, none of which outlives it by mistake."""
 
 import asyncio
+import contextlib
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -74,8 +75,10 @@ class Fleet:
         return member
 
     async def release(self, name: str) -> None:
+        """Like `withdraw_token`, it leaves to `tidy` what fails, so as not to hide how the host ended."""
         if name in self.held:
-            await asyncio.to_thread(self._resume, [name], await self.members())
+            with contextlib.suppress(grpc.RpcError):
+                await asyncio.to_thread(self._resume, [name], await self.members())
 
     async def revoke(self, name: str) -> None:
         await asyncio.to_thread(self._revoke, pb.RevokeTokenRequest(node=name))
@@ -89,7 +92,8 @@ class Fleet:
         return await asyncio.to_thread(issue)
 
     async def withdraw_token(self, token_id: str) -> None:
-        await asyncio.to_thread(self._withdraw, token_id)
+        with contextlib.suppress(grpc.RpcError):
+            await asyncio.to_thread(self._withdraw, token_id)
 
     def tidy(self) -> None:
         """Undo what an interrupted deploy has left. Call it once the event loop has ended."""

@@ -158,7 +158,7 @@ class Rollout:
         deadline, passed_over = time.monotonic() + self._pace.job_wait, 0
         while candidates:
             members = await self._fleet.members()
-            candidates.sort(key=lambda candidate: self._unfitness(*candidate, members))
+            candidates.sort(key=lambda candidate: self._unfitness(candidate, members))
             # More at a time as they fail, or a fault that all share would be met one host after another.
             size = 1 + passed_over // 2
             tried, candidates = candidates[:size], candidates[size:]
@@ -171,7 +171,8 @@ class Rollout:
             passed_over += size
         return ""
 
-    def _unfitness(self, host: _Host, made: Plan, members: Mapping[str, Member]) -> tuple[bool, ...]:
+    def _unfitness(self, candidate: tuple[_Host, Plan], members: Mapping[str, Member]) -> tuple[bool, ...]:
+        host, made = candidate
         is_busy = host.name in members and bool(members[host.name].busy_with)
         return host.machine.name not in self._pace.canaries, host.facts.current == made.release.id, is_busy
 

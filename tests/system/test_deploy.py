@@ -159,7 +159,7 @@ def changes_nothing_the_second_time(site, options):
 
     done = site.cluster.cli(*site.arguments("gpu001", *options), expect=0)
 
-    assert done.stdout.split() == "HOSTS STATE DETAIL gpu001 ready no change 1 ready".split()  # noqa: SIM905
+    assert done.stdout == "gpu001: ready\n  no change\n\n1 ready\n"
     assert "Making a bundle" not in done.stderr
     assert (site.files(), site.service("MainPID", "InvocationID")) == before
 

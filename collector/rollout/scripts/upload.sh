@@ -13,7 +13,7 @@ main() {
     [[ ! $interpreter ]] || ln -s "$interpreter" "$draft/python"
     # Loading it also compiles it, which the agent could not save and would repeat at every start.
     choose_user
-    find "$draft/lib" -type d -exec chown "$agent_uid" {} +
+    find "$draft" -mindepth 1 -type d -exec chown "$agent_uid" {} +
     if ! said=$("${as_agent[@]}" "$draft/python" -I -S -c "$load" "$draft/lib" 2>&1); then
         said=$(last_line "$said")
         say broken "${said//"$draft"/$top/releases/$release}"
