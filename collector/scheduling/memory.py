@@ -19,6 +19,7 @@ _MOVED = 0.03
 class Memory:
     def __init__(self, baselines: BaselineStore, findings: FindingStore) -> None:
         self._baselines, self._findings = baselines, findings
+        self.fingerprints = baselines.fingerprints
         self.open = {_identity(finding): finding for finding in findings.open()}
 
     def baselines_for(self, plan: Plan) -> Baselines:
@@ -30,7 +31,7 @@ class Memory:
 
     def record(self, run: Run, conclusion: Conclusion, now: float) -> Outcome:
         """Returns the run's outcome, which for a verification depends on what is still open."""
-        self._learn(run.plan, conclusion, now)
+        self._learn(run, conclusion, now)
         shown = set()
         for step in conclusion.steps:
             for finding in step.findings:
@@ -86,9 +87,9 @@ class Memory:
                 self._clear(finding, f"accepted by {note.by}: {note.reason}", note.at)
         return accepted
 
-    def _learn(self, plan: Plan, conclusion: Conclusion, now: float) -> None:
+    def _learn(self, run: Run, conclusion: Conclusion, now: float) -> None:
         # Afresh, since another run may have ended while this one ran.
-        known = self.baselines_for(plan)
+        known = self.baselines_for(run.plan)
         learnt: dict[tuple[str, str], Baseline] = {}
         keys = {}
         for lesson in (lesson for step in conclusion.steps for lesson in step.lessons):
@@ -99,7 +100,7 @@ class Memory:
             if (series, lesson.subject) not in learnt:
                 baseline = known.get(series, {}).get(lesson.subject, Baseline())
                 learnt[series, lesson.subject] = baseline.learn(lesson, now)
-        self._baselines.save((series, subject, baseline) for (series, subject), baseline in learnt.items())
+        self._baselines.save(((*key, baseline) for key, baseline in learnt.items()), run.id)
 
     def _keep(self, finding: Finding, step: Step, run: Run, now: float) -> str:
         slowdown = finding.slowdown

@@ -1,7 +1,11 @@
 """Logs and artifacts, as plain files under the state folder."""
 
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
+
+_JOB_FOLDER = re.compile(r"([0-9a-f]{16})-[0-9]+")
 
 
 def check_name(name: str) -> str:
@@ -24,6 +28,12 @@ class FileStore:
 
     def folder(self, job_id: str, attempt: int, node: str) -> Path:
         return self._root / job_id[:2] / f"{job_id}-{attempt}" / node
+
+    def job_folders(self) -> Iterator[tuple[str, Path]]:
+        """Each attempt's folder, with its job's id. Not what someone else has put among them."""
+        for path in self._root.glob("??/*"):
+            if name := _JOB_FOLDER.fullmatch(path.name):
+                yield name[1], path
 
     def sizes(self, job_id: str, attempt: int, node: str) -> dict[str, int]:
         folder = self.folder(job_id, attempt, node)

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, exists, insert, select
 
-from collector.store.schema import fingerprints
+from collector.store.schema import baselines, fingerprints, job_nodes
 
 
 class FingerprintStore:
@@ -30,3 +30,24 @@ class FingerprintStore:
             query = select(fingerprints.c.content).where(fingerprints.c.hash == key)
             self._contents[key] = self._connection.execute(query).scalar_one()
         return self._contents[key]
+
+    def forget(self) -> None:
+        self._contents, self._hashes = {}, {}
+
+    def handed_out(self) -> Collection[str]:
+        """Since `forget`. These must not be removed, because `hash` would not store them again."""
+        return self._hashes.values()
+
+    def unused(self) -> list[str]:
+        """Those that no job and no baseline has."""
+        query = select(fingerprints.c.hash).where(
+            ~exists().where(job_nodes.c.fingerprint == fingerprints.c.hash)
+        )
+        keys = set(self._connection.scalars(query))
+        for column in (baselines.c.fingerprints, baselines.c.latest_fingerprints) if keys else ():
+            for hashes in self._connection.scalars(select(column).distinct()):
+                keys.difference_update(json.loads(hashes).values())
+        return sorted(keys)
+
+    def remove(self, keys: Collection[str]) -> None:
+        self._connection.execute(delete(fingerprints).where(fingerprints.c.hash.in_(keys)))

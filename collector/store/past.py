@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from sqlalchemy import Connection, select
 
-from collector.model import Run, RunKind
+from collector.model import Run
 from collector.store.fingerprints import FingerprintStore
 from collector.store.runs import RunStore
-from collector.store.schema import job_nodes, jobs, runs
+from collector.store.schema import job_nodes
 from collector.verdicts.fingerprints import changes
 
 _RUNS = 10
@@ -22,23 +22,24 @@ def past_runs(connection: Connection, node: str) -> list[Run]:
 
 def fingerprint_changes(connection: Connection, node: str) -> list[tuple[float, int, list[str]]]:
     """When each change was first seen, in which run, and what it was. Newest first."""
-    query = select(jobs.c.started_at, jobs.c.run_id, job_nodes.c.fingerprint).select_from(
-        jobs.join(job_nodes).join(runs)
+    at = job_nodes.c.fingerprinted_at
+    query = select(at, job_nodes.c.run_id, job_nodes.c.fingerprint).where(
+        job_nodes.c.node == node, at.is_not(None)
     )
-    # An experiment changes its variables at every turn, which would crowd out what changed on the node.
-    query = query.where(
-        job_nodes.c.node == node, job_nodes.c.fingerprint.is_not(None), runs.c.kind == RunKind.FLEET
-    )
-    rows = connection.execute(query.order_by(jobs.c.started_at.desc()).limit(_JOBS)).all()
+    rows = connection.execute(query.order_by(at.desc()).limit(_JOBS)).all()
     contents = FingerprintStore(connection)
     known: dict[str, str] = {}
     found = []
-    for at, run_id, key in reversed(rows):
+    old_news: set[str] = set()
+    for started_at, run_id, key in reversed(rows):
+        if key in old_news:
+            continue
         current = contents.content(key)
         # Each workload reports its own libraries, so a key that is absent has not gone. A variable has.
         before: Mapping[str, str] = {k: v for k, v in known.items() if k in current or k.startswith("env.")}
         after = {k: v for k, v in current.items() if k in known or (known and k.startswith("env."))}
         if what := changes(before, after):
-            found.append((at, run_id, what))
-        known = {k: v for k, v in known.items() if not k.startswith("env.")} | dict(current)
+            found.append((started_at, run_id, what))
+        updated = {k: v for k, v in known.items() if not k.startswith("env.")} | dict(current)
+        known, old_news = updated, old_news | {key} if updated == known else {key}
     return found[::-1][:_CHANGES]

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Select,
     bindparam,
     delete,
+    desc,
     false,
     insert,
     null,
@@ -39,15 +40,19 @@ from collector.model import (
 from collector.plans.model import Plan
 from collector.store.allocations import AllocationStore
 from collector.store.fingerprints import FingerprintStore
+from collector.store.pruning import PruningStore, is_pruned
 from collector.store.schema import job_nodes, jobs, measurements, runs
 from rackproof.causes import Cause
+
+_RUNS = select(runs).where(~is_pruned(runs.c.id))
 
 
 class RunStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._fingerprints = FingerprintStore(connection)
+        self.fingerprints = FingerprintStore(connection)
         self.allocations = AllocationStore(connection)
+        self.pruning = PruningStore(connection)
         self._members: dict[tuple[str, int], frozenset[str]] = {}
 
     def create(self, plan: Plan, by: str, now: float, kind: RunKind = RunKind.FLEET) -> Run:
@@ -68,9 +73,8 @@ class RunStore:
         rows, members = [], []
         for job in new:
             order = dataclasses.asdict(job.order)
-            members += [
-                {"job_id": job.id, "node": n, "position": i} for i, n in enumerate(order.pop("nodes"))
-            ]
+            whose = {"job_id": job.id, "run_id": run.id, "run_created_at": run.created_at}
+            members += [{**whose, "node": n, "position": i} for i, n in enumerate(order.pop("nodes"))]
             rows.append({"id": job.id, "run_id": run.id, "number": job.number, **order, **_job_values(job)})
         self._connection.execute(insert(jobs), rows)
         if members:  # An imported log may name no node.
@@ -91,24 +95,33 @@ class RunStore:
 
     def save_start(self, job: Job) -> None:
         self._connection.execute(update(jobs).where(jobs.c.id == job.id), _job_values(job))
-        for node in job.nodes:
-            fingerprint = self._fingerprints.hash(job.fingerprints[node])
-            self._update_member(job.id, node, ranks=job.ranks[node], fingerprint=fingerprint)
+        kind = self._connection.scalar(select(runs.c.kind).join(jobs).where(jobs.c.id == job.id))
+        rows = [
+            {
+                "member": node,
+                "ranks": job.ranks[node],
+                "fingerprint": self.fingerprints.hash(job.fingerprints[node]),
+                "fingerprinted_at": job.started_at if kind == RunKind.FLEET else None,
+            }
+            for node in job.nodes
+        ]
+        each = (job_nodes.c.job_id == job.id) & (job_nodes.c.node == bindparam("member"))
+        self._connection.execute(update(job_nodes).where(each), rows)
 
     def save_ending(self, job: Job, node: str) -> None:
         self._update_member(job.id, node, ending=dataclasses.asdict(job.endings[node]))
         if job.endings[node].recorded and node in job.fingerprints:
-            self._update_member(job.id, node, fingerprint=self._fingerprints.hash(job.fingerprints[node]))
+            self._update_member(job.id, node, fingerprint=self.fingerprints.hash(job.fingerprints[node]))
 
     def save_files(self, job_id: str, node: str, files: Mapping[str, int]) -> None:
         self._update_member(job_id, node, files=dict(files))
 
     def members(self, job_id: str, attempt: int) -> frozenset[str]:
-        """The job's nodes, or none if this is not its latest attempt."""
+        """The job's nodes, or none if this is not its latest attempt or its run was pruned."""
         if known := self._members.get((job_id, attempt)):
             return known
         query = select(job_nodes.c.node).join(jobs).where(jobs.c.id == job_id, jobs.c.attempt == attempt)
-        return frozenset(self._connection.scalars(query))
+        return frozenset(self._connection.scalars(query.where(~is_pruned(jobs.c.run_id))))
 
     def files(self, run_id: int) -> dict[tuple[str, str], Mapping[str, int]]:
         """What each node has declared for each job."""
@@ -146,7 +159,7 @@ class RunStore:
 
     def get(self, run_id: int, measured: Literal["all", "headlines", "none"] = "all") -> Run | None:
         wanted = {"all": true(), "headlines": measurements.c.headline, "none": false()}[measured]
-        return next(self._load(select(runs).where(runs.c.id == run_id), wanted), None)
+        return next(self._load(_RUNS.where(runs.c.id == run_id), wanted), None)
 
     def unfinished(self) -> Iterator[Run]:
         return self._load(select(runs).where(runs.c.state.in_([RunState.QUEUED, RunState.RUNNING])), true())
@@ -154,20 +167,20 @@ class RunStore:
     def headlines_since(self, time: float) -> Iterator[Run]:
         """Recent fleet runs, with only their headline measurements. Only these say how the fleet is now."""
         recent = runs.c.finished_at.is_(None) | (runs.c.finished_at >= time)
-        return self._load(select(runs).where(recent, runs.c.kind == RunKind.FLEET), measurements.c.headline)
+        return self._load(_RUNS.where(recent, runs.c.kind == RunKind.FLEET), measurements.c.headline)
 
     def latest(self, limit: int | None, among: Sequence[int] | None = None) -> list[Run]:
         """Without their jobs."""
-        query = select(runs).where(true() if among is None else runs.c.id.in_(among))
+        query = _RUNS.where(true() if among is None else runs.c.id.in_(among))
         return [_run(row) for row in self._connection.execute(query.order_by(runs.c.id.desc()).limit(limit))]
 
     def by_time(self, limit: int | None, node: str | None = None) -> list[Run]:
         """Newest first, with each import at the time of its log. Without their jobs."""
-        query = select(runs).order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(limit)
+        query = _RUNS.order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(limit)
         if node is not None:
-            query = query.where(
-                runs.c.id.in_(select(jobs.c.run_id).join(job_nodes).where(job_nodes.c.node == node))
-            )
+            order = job_nodes.c.run_created_at, job_nodes.c.run_id
+            own = select(*order).distinct().where(job_nodes.c.node == node).order_by(*map(desc, order))
+            query = query.where(runs.c.id.in_(select(own.limit(limit).subquery().c.run_id)))
         return [_run(row) for row in self._connection.execute(query)]
 
     def _update_member(self, job_id: str, node: str, **values: object) -> None:
@@ -176,7 +189,8 @@ class RunStore:
 
     def _load(self, query: Select[Any], wanted: ColumnElement[bool]) -> Iterator[Run]:
         """One at a time, since a week of runs on a large fleet is more than should be in memory."""
-        for run in map(_run, self._connection.execute(query.order_by(runs.c.id)).all()):
+        # Asked for them in order, the database would read all runs in order rather than use an index.
+        for run in map(_run, sorted(self._connection.execute(query), key=lambda row: row.id)):
             of_run = jobs.c.run_id == run.id
             members = defaultdict(list)
             for row in self._connection.execute(
@@ -184,7 +198,7 @@ class RunStore:
             ):
                 members[row.job_id].append(row)
             by_id = {
-                row.id: _job(row, members[row.id], self._fingerprints)
+                row.id: _job(row, members[row.id], self.fingerprints)
                 for row in self._connection.execute(select(jobs).where(of_run).order_by(jobs.c.number))
             }
             results = select(measurements).join(jobs).where(of_run, wanted).order_by(measurements.c.id)

@@ -20,7 +20,8 @@ class ScheduleStore:
         self._connection = connection
 
     def all(self) -> list[Schedule]:
-        return [_schedule(row) for row in self._connection.execute(select(schedules))]
+        query = select(schedules).order_by(schedules.c.created_at)
+        return [_schedule(row) for row in self._connection.execute(query)]
 
     def save(self, schedule: Schedule) -> None:
         values = {column: getattr(schedule, column) for column in _PLAIN} | {

@@ -1,6 +1,10 @@
 """The tables as they are today. Each change needs a migration, and a test compares the two."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Integer, MetaData, Table, Text
+import time
+
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, MetaData, Table, text
+
+from collector.store.types import JSON, Double, Integer, Text
 
 metadata = MetaData()
 
@@ -48,8 +52,18 @@ runs = Table(
     Column("outcome", JSON),
     Column("created_by", Text, nullable=False),
     Column("created_at", Double, nullable=False),
-    Column("finished_at", Double),
+    Column("finished_at", Double, index=True),
+    Index("ix_runs_created_at", "created_at", "id"),
     sqlite_autoincrement=True,
+)
+
+# When retention took a run's files, and the run itself. The row outlives the run.
+prunings = Table(
+    "prunings",
+    metadata,
+    Column("run_id", Integer, primary_key=True, autoincrement=False),
+    Column("files_at", Double, nullable=False),
+    Column("run_at", Double),
 )
 
 jobs = Table(
@@ -104,13 +118,20 @@ job_nodes = Table(
     "job_nodes",
     metadata,
     Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
-    Column("node", Text, primary_key=True, index=True),
+    Column("node", Text, primary_key=True),
     Column("position", Integer, nullable=False),
     Column("ranks", Integer),
-    Column("fingerprint", Text, ForeignKey("fingerprints.hash")),
+    Column("fingerprint", Text, ForeignKey("fingerprints.hash"), index=True),
     Column("ending", JSON),
     # The size of each file that the node has for the job, known once the job has ended there.
     Column("files", JSON),
+    # Copied from the run and the job, so that a node's latest can be found without reading all its past.
+    Column("run_id", Integer),
+    Column("run_created_at", Double),
+    # Only in a fleet run. An experiment changes its variables at every turn, which says nothing of the node.
+    Column("fingerprinted_at", Double),
+    Index("ix_job_nodes_runs", "node", "run_created_at", "run_id"),
+    Index("ix_job_nodes_fingerprints", "node", "fingerprinted_at", "run_id", "fingerprint"),
 )
 
 measurements = Table(
@@ -127,6 +148,12 @@ measurements = Table(
     Column("ceiling", Double),
     Column("headline", Boolean, nullable=False),
     Column("received_at", Double, nullable=False),
+    Index(
+        "ix_measurements_headlines",
+        "job_id",
+        sqlite_where=text("headline = 1"),
+        postgresql_where=text("headline"),
+    ),
 )
 
 # Which job holds each run of a tool that was imported, so that none is stored twice.
@@ -134,14 +161,17 @@ imports = Table(
     "imports",
     metadata,
     Column("identity", Text, primary_key=True),
-    Column("job_id", Text, ForeignKey("jobs.id"), nullable=False),
+    Column("job_id", Text, ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("imported_at", Double, default=time.time),
 )
 
 baselines = Table(
     "baselines",
     metadata,
-    Column("series", Text, primary_key=True),
-    Column("subject", Text, primary_key=True),
+    # A hash of the next two. A large group's name can be longer than PostgreSQL will index.
+    Column("key", Text, primary_key=True),
+    Column("series", Text, nullable=False),
+    Column("subject", Text, nullable=False),
     Column("workload", Text, nullable=False, index=True),
     Column("value", Double),
     # This and latest_fingerprints are JSON objects from node to hash, as text so that they can be searched.
@@ -151,6 +181,10 @@ baselines = Table(
     Column("passing_runs", Integer, nullable=False),
     Column("level", Double),
     Column("latest_fingerprints", Text, nullable=False),
+    # Ids with spaces between: the runs that it last learnt from, and those that its value was taken from.
+    # Format 1 recorded neither, so a pinned baseline may have no evidence by name.
+    Column("latest_runs", Text, nullable=False, server_default=""),
+    Column("evidence", Text, nullable=False, server_default=""),
 )
 
 findings = Table(
@@ -166,7 +200,7 @@ findings = Table(
     Column("series", Text),
     Column("value", Double),
     Column("reference", Double),
-    Column("run_id", Integer, ForeignKey("runs.id"), nullable=False),
+    Column("run_id", Integer, ForeignKey("runs.id"), nullable=False, index=True),
     Column("opened_at", Double, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("cleared_at", Double, index=True),
