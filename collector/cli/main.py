@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from collector.cli import (
+    backup_commands,
     bundle_command,
     deploy_command,
     exec_command,
@@ -353,6 +354,7 @@ app.add_typer(report_commands.app)
 app.add_typer(repair_commands.app)
 app.add_typer(monitoring.app)
 app.add_typer(serve_command.app)
+app.add_typer(backup_commands.app)
 app.add_typer(bundle_command.app)
 app.add_typer(deploy_command.app)
 app.add_typer(exec_command.app)

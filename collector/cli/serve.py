@@ -12,6 +12,7 @@ import typer
 
 from collector.cli.options import Exit, Failure
 from collector.server import serve as server
+from collector.server.retention import Retention
 from collector.server.site_certificate import SiteFiles
 from collector.slurm.site import Site
 from collector.store.postgres import Postgres
@@ -21,6 +22,8 @@ from rackproof.service import start_logging
 from rackproof.state import StateError
 from workloads.fabric import Fabric
 from workloads.units import Unit, parse_duration, parse_quantity
+
+_DAY = 86_400
 
 
 def serve(context: typer.Context) -> None:
@@ -33,6 +36,7 @@ def serve(context: typer.Context) -> None:
         fabric=checked("fabric", lambda texts: Fabric.read(map(split_assignment, texts or ()))),
         tls=_site_files(context),
         slurm=_slurm(context),
+        retention=Retention(checked("keep_runs", _age), checked("keep_files", _age)),
         database=checked("database", Postgres) if context.params["database"] else None,
     )
     os.environ.pop("RACKPROOF_COLLECTOR_DATABASE", None)  # git and sbatch inherit the environment.
@@ -70,6 +74,15 @@ def _slurm(context: typer.Context) -> Site:
         wait=checked("slurm_wait", lambda text: parse_duration(text) if text else None),
         drain=checked("slurm_drain", _share),
     )
+
+
+def _age(text: str | None) -> float | None:
+    """A slip here deletes data, so `30` and `6m` are not read as seconds and minutes."""
+    if not text or text.strip().lower() in ("off", "never", "forever"):
+        return None
+    if (seconds := parse_duration(text)) < _DAY:
+        raise ValueError(f"{text!r} is less than a day. Write days, such as 180d.")
+    return seconds
 
 
 def _share(text: str) -> float:

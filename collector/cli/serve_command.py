@@ -41,6 +41,13 @@ def serve(
             help="The back-end network: nics, gid_index, traffic_class, service_level or plugin. Repeatable.",
         ),
     ] = None,
+    keep_runs: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Prune runs after this, such as 180d. By default, never."),
+    ] = None,
+    keep_files: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Prune their logs and artifacts sooner.")
+    ] = None,
     tls_certificate: Annotated[
         Path | None,
         typer.Option(

@@ -16,6 +16,7 @@ from collector.server import tls
 from collector.server.agent_service import AgentService
 from collector.server.authority import Authority
 from collector.server.core import Core
+from collector.server.retention import Retention, prune_regularly
 from collector.server.services import add_services
 from collector.server.site_certificate import SiteFiles
 from collector.slurm.site import Site
@@ -48,6 +49,7 @@ class Settings:
     tls: SiteFiles | None = None
     slurm: Site | None = None
     database: Postgres | None = None
+    retention: Retention = Retention()  # noqa: RUF009 - It is frozen.
 
 
 async def serve(settings: Settings) -> None:
@@ -87,6 +89,7 @@ async def serve(settings: Settings) -> None:
         chores = (
             core.keep_time(),
             core.drainer.run(),
+            prune_regularly(core, settings.retention),
             agents.drop_silent_streams(),
             certificates.keep_fresh(core.series),
             notifier.keep_alive(),
@@ -109,7 +112,7 @@ async def serve(settings: Settings) -> None:
 
 def _stop_if_it_crashed(core: Core, task: asyncio.Task[object]) -> None:
     """A collector that has lost one of its chores would look well, and a restart mends it."""
-    if not task.cancelled() and (error := task.exception()) and not core.failure.done():
+    if not task.cancelled() and isinstance(error := task.exception(), Exception) and not core.failure.done():
         core.failure.set_result(error)
 
 

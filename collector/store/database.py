@@ -59,6 +59,17 @@ def writer(engine: Engine) -> Connection:
     return connection
 
 
+@contextlib.contextmanager
+def reading(store: Backend) -> Iterator[Connection]:
+    """As it is, beside a collector that may be using it."""
+    engine = store.engine()
+    try:
+        with explained(f"cannot read {store}"), engine.connect() as connection:
+            yield connection
+    finally:
+        engine.dispose()
+
+
 def revision_of(connection: Connection) -> str | None:
     """None if the database is empty."""
     return MigrationContext.configure(connection).get_current_revision()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Engine
 
-from collector.store.database import Backend, explained, open_database, revision_of
+from collector.store.database import Backend, open_database, reading, revision_of
 from collector.store.postgres import Postgres
 from collector.store.sqlite import Sqlite
 from rackproof.state import StateError, write_private
@@ -33,7 +33,8 @@ def open_for(state: Path, server: Postgres | None) -> Engine:
     store = locate(state, server)
     if server is None:
         return open_database(store)
-    is_known, was_empty = (state / _MARK).exists(), is_empty(server)
+    with reading(server) as connection:
+        is_known, was_empty = (state / _MARK).exists(), revision_of(connection) is None
     if is_known and was_empty:
         raise StateError(f"{server} is empty, and {state} is not new. Check --database, or restore a backup.")
     engine = open_database(store)
@@ -44,15 +45,6 @@ def open_for(state: Path, server: Postgres | None) -> Engine:
         )
     mark(state, server)
     return engine
-
-
-def is_empty(store: Backend) -> bool:
-    engine = store.engine()
-    try:
-        with explained(f"cannot open {store}"), engine.connect() as connection:
-            return revision_of(connection) is None
-    finally:
-        engine.dispose()
 
 
 def mark(state: Path, server: Postgres) -> None:

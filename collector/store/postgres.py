@@ -46,6 +46,7 @@ class Postgres:
             self._parameters: dict[str, Any] = _DEFAULTS | psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:
             raise ValueError("not a PostgreSQL URL. Percent-encode the password, or use ~/.pgpass.") from None
+        self._parameters["client_encoding"] = "UTF8"
         if not re.fullmatch(r"[\d,]*", self._parameters.get("port", "")):
             raise ValueError("the URL's port is no number. Write a / in a password as %2F.")
 
@@ -67,7 +68,7 @@ class Postgres:
     def _connect(self) -> Any:
         import psycopg
 
-        connection = psycopg.connect(**self._parameters | {"client_encoding": "UTF8"})
+        connection = psycopg.connect(**self._parameters)
         if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
             connection.close()
             raise StateError(f"{self} has the encoding {encoding}. Create it with ENCODING 'UTF8'.")

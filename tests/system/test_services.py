@@ -111,6 +111,7 @@ def test_a_site_brings_its_certificate_to_a_running_fleet_through_the_settings_f
         (["--slurm-drain", "1"], "--slurm-drain: '1' is not a share"),
         (["--tls-certificate", "absent.pem"], "cannot read absent.pem"),
         (["--tls-key", "key.pem"], "need --tls-certificate"),
+        (["--keep-runs", "6m"], "--keep-runs: '6m' is less than a day"),
     ],
 )
 def test_serve_refuses_bad_settings_before_it_listens(tmp_path, options, complaint):
