@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from collector import ranges, wording
-from collector.cli import documents
+from collector.cli import answers, documents
 from collector.cli.client import TIMEOUT, NotConfigured, connect
 from collector.cli.documents import emit, word
 from collector.cli.options import Failure
@@ -21,7 +21,7 @@ _MOST_ROWS = 32
 
 def nodes(config: Path | None, *, as_json: bool) -> None:
     with connect(config) as stub:
-        fleet = stub.ListNodes(pb.ListNodesRequest(), timeout=TIMEOUT).nodes
+        fleet = answers.nodes(stub)
     if as_json:
         emit([documents.node(node) for node in fleet])
         return

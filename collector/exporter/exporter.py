@@ -1,6 +1,8 @@
 """One scrape."""
 
 import contextlib
+import gzip
+import io
 import shutil
 import time
 from collections import Counter
@@ -10,7 +12,7 @@ from importlib.metadata import version
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 
 from collector.exporter import drains, findings, schedules
-from collector.exporter.exposition import Exposition, Sample, template
+from collector.exporter.exposition import Exposition, Row, Sample, template
 from collector.model import JobState, Verdict
 from collector.scheduling.fleet import Node
 from collector.server.core import Core
@@ -24,7 +26,16 @@ class Exporter:
         self._process = CollectorRegistry()
         ProcessCollector(namespace="rackproof", registry=self._process)
 
-    def render(self) -> bytes:
+    def render(self, *, compress: bool = False) -> bytes:
+        """A large fleet's text takes 100 MB, so it is compressed as it is made."""
+        page = io.BytesIO()
+        with gzip.open(page, "wb", compresslevel=1) if compress else contextlib.nullcontext(page) as sink:
+            for piece in self._exposition().pieces():
+                sink.write(piece)
+            sink.write(generate_latest(self._process))
+        return page.getvalue()
+
+    def _exposition(self) -> Exposition:
         core, now, exposition = self._core, time.time(), Exposition()
         nodes = list(core.fleet.values())
         exposition.add(self._own())
@@ -34,10 +45,11 @@ class Exporter:
         for node in nodes:
             if not core.credentials.of_node(node.name):
                 continue  # It was retired, and is not down.
-            exposition.add_for_node(node.name, ((template(n, d, ()), float(v)) for n, d, v in _state(node)))
+            state = {template(name, description, ()): value for name, description, value in _state(node)}
+            exposition.add_for_node(node.name, [Row(tuple(state), list(state.values()))])
             if node.connected:  # Otherwise its old values would pass for fresh ones.
                 exposition.add_for_node(node.name, core.series.of_node(node.name, now))
-        return exposition.encode() + generate_latest(self._process)
+        return exposition
 
     def _own(self) -> Iterator[Sample]:
         core = self._core
@@ -61,9 +73,8 @@ class Exporter:
             yield Sample(
                 "rackproof_certificate_overdue", "Whether that should have been renewed.", is_overdue
             )
+        yield Sample("rackproof_store_bytes", "The size of the database.", core.store_bytes)
         with contextlib.suppress(OSError):
-            size = sum(path.stat().st_size for path in core.state.glob("collector.db*"))
-            yield Sample("rackproof_store_bytes", "The size of the database.", size)
             free = shutil.disk_usage(core.state).free
             yield Sample("rackproof_store_free_bytes", "Free space on the disk of the state folder.", free)
 

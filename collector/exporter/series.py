@@ -1,11 +1,12 @@
 """The latest value of each exported series."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from collector.exporter.exposition import Template, template
+from collector.exporter.exposition import Row, Template, template
 from collector.exporter.telemetry import Snapshot
 from collector.model import Job, Purpose, Run, RunState, Stage, Verdict
 from workloads.catalogue import catalogue
@@ -26,8 +27,6 @@ _SUFFIXES = {
     Unit.RATIO: "_ratio",
 }
 
-Key = tuple[str, tuple[tuple[str, str], ...]]
-
 
 @dataclass(frozen=True, slots=True)
 class Point:
@@ -38,7 +37,7 @@ class Point:
 
 class Series:
     def __init__(self) -> None:
-        self.by_node: dict[str, dict[Key, Point]] = defaultdict(dict)
+        self.by_node: dict[str, dict[Template, Point]] = defaultdict(dict)
         """Each node's series, the longest unchanged first."""
         self.telemetry: dict[str, Snapshot] = {}
         self.runs: Counter[Verdict] = Counter()
@@ -46,13 +45,13 @@ class Series:
         self.certificate: tuple[float, bool] | None = None
         """When the one that is served expires, and whether it should have been renewed by now."""
 
-    def of_node(self, node: str, now: float) -> Iterator[tuple[Template, float]]:
+    def of_node(self, node: str, now: float) -> Iterator[Row]:
         """Those that have not expired. It may be called on any thread."""
-        for (name, labels), point in self.by_node.get(node, {}).copy().items():
-            if point.expires_at > now:
-                yield template(name, point.description, labels), float(point.value)
+        points = self.by_node.get(node, {}).copy()
+        if fresh := {each: point.value for each, point in points.items() if point.expires_at > now}:
+            yield Row(tuple(fresh), list(fresh.values()))
         if (snapshot := self.telemetry.get(node)) and snapshot.expires_at > now:
-            yield from snapshot.values.items()
+            yield snapshot.row
 
     def count(self, run: Run) -> None:
         if run.outcome:
@@ -123,14 +122,16 @@ class Series:
 
     def _set(self, node: str, name: str, labels: Mapping[str, str], point: Point) -> None:
         points = self.by_node[node]
-        key = (
-            name,
-            tuple(sorted((_legal(label), value) for label, value in labels.items() if label != "node")),
-        )
+        key = _template(name, point.description, tuple(labels.items()))
         points.pop(key, None)
         points[key] = point
         if len(points) > _MOST_SERIES_PER_NODE:
             del points[next(iter(points))]
+
+
+@functools.lru_cache(maxsize=2**14)
+def _template(name: str, description: str, labels: tuple[tuple[str, str], ...]) -> Template:
+    return template(name, description, tuple((_legal(label), value) for label, value in labels))
 
 
 def _name(metric: Metric) -> str:
@@ -138,5 +139,6 @@ def _name(metric: Metric) -> str:
     return _legal(metric.name).removesuffix(suffix) + suffix
 
 
+@functools.lru_cache(maxsize=2**10)
 def _legal(name: str) -> str:
     return re.sub(r"\W|^\d", "_", name, flags=re.ASCII)

@@ -14,7 +14,7 @@ SILENCE_SECONDS = 2.5 * HEARTBEAT_SECONDS
 RECONNECT_SECONDS = 2 * LONGEST_BACKOFF_SECONDS
 """How long jobs wait for a node whose stream has closed."""
 RESTART_SECONDS = 25.0
-"""How long they wait after the collector starts or stands still, when the whole fleet connects at once."""
+"""The least that they wait after the collector starts or stands still."""
 _CONFIRM_SECONDS = 60.0
 
 
@@ -101,3 +101,32 @@ def restore(nodes: Iterable[Node], now: float) -> dict[str, Node]:
     for node in fleet.values():
         node.expected_until = now + RESTART_SECONDS
     return fleet
+
+
+class Reconnection:
+    """The time after a start or a standstill, when the whole fleet connects at once.
+
+    A large fleet or a slow host may need any time for that, so it lasts while nodes keep arriving.
+    """
+
+    def __init__(self, fleet: Mapping[str, Node], now: float) -> None:
+        self._fleet, self._awaited = fleet, set(fleet)
+        self._prolong(now)
+
+    def expect(self, node: Node, until: float) -> None:
+        """Its stream has closed. After a standstill that is no news, and it has as long as the rest."""
+        node.expected_until = max(until, self.ends_at) if node.name in self._awaited else until
+
+    def on_hello(self, name: str, now: float) -> bool:
+        """Whether it now lasts longer. Each node counts once, or one that flaps would keep it going."""
+        is_prolonged = name in self._awaited and 0 < self.ends_at - now < RECONNECT_SECONDS
+        self._awaited.discard(name)
+        if is_prolonged:
+            self._prolong(now)
+        return is_prolonged
+
+    def _prolong(self, now: float) -> None:
+        self.ends_at = now + RESTART_SECONDS
+        for node in map(self._fleet.__getitem__, self._awaited):
+            if node.expected_until > now:
+                node.expected_until = self.ends_at

@@ -72,6 +72,8 @@ class Scheduler:
         self.runs = {run.id: run for run in store.unfinished()}
         """Those that have not ended, oldest first."""
         self._attempts: dict[str, Attempt] = {}
+        self._attempt_on: dict[str, Attempt] = {}
+        """By node. No node is in two."""
         self._awaiting_digest: set[str] = set()
         """Still running as far as the store knows, so a restart asks for their digests again."""
         self._changed = True
@@ -79,7 +81,7 @@ class Scheduler:
             self.leases.open(run)
             for job in run.jobs:
                 if job.state is JobState.RUNNING:
-                    self._attempts[job.id] = Attempt(run, job, fleet, store, now)
+                    self._open_attempt(run, job, now)
                 elif job.state is JobState.PREPARING:  # Its offers were only in memory.
                     job.state = JobState.QUEUED
 
@@ -163,14 +165,9 @@ class Scheduler:
         """Reconcile what the agent has with what it should have."""
         self._changed = True
         node.hold(next((job.job for job in known if job.phase != KnownJob.PHASE_ENDED), None))
-        attempt = next(
-            (
-                a
-                for a in self._attempts.values()
-                if node.name in a.job.nodes and node.name not in a.job.endings
-            ),
-            None,
-        )
+        attempt = self._attempt_on.get(node.name)
+        if attempt and node.name in attempt.job.endings:
+            attempt = None
         if node.holding and not (attempt and attempt.key == node.holding):
             node.stop(now)
         if attempt is None:
@@ -180,6 +177,10 @@ class Scheduler:
         if never_started and not (attempt.job.state is JobState.RUNNING and attempt.has_failed):
             attempt.repeat_stop(node.name, now)
             self._retry(attempt, node, now)  # The offer or the start may have been lost.
+        elif never_started:
+            # Its peers waited for it in vain, and whatever became of them is no fault of theirs.
+            attempt.on_ending(node.name, Ending(Cause.INTERRUPTED, "the job's start never reached it"), now)
+            node.stop(now)
         elif phase is None:
             attempt.on_ending(
                 node.name, Ending(Cause.INTERRUPTED, "its agent lost the job with its state"), now
@@ -235,6 +236,8 @@ class Scheduler:
 
     def dispatch(self, now: float) -> None:
         """Finish the jobs that are over, and start those that can be. Call it before each commit."""
+        if not self._changed:
+            return
         while self._changed:
             self._changed = False
             for attempt in [attempt for attempt in self._attempts.values() if attempt.is_over]:
@@ -251,11 +254,8 @@ class Scheduler:
             for job in run.jobs
             if job.state is JobState.QUEUED
         }
-        occupied = (
-            {name for attempt in self._attempts.values() for name in attempt.job.nodes} if waiting else ()
-        )
         for job in startable(
-            (job for _, job in waiting.values()), lambda n: self._fleet[n].free and n not in occupied
+            (job for _, job in waiting.values()), lambda n: self._fleet[n].free and n not in self._attempt_on
         ):
             self._prepare(waiting[job.id][0], job, now)
 
@@ -268,10 +268,19 @@ class Scheduler:
                 self._observer.traces_declared(job, traces)
         return job.id in self._awaiting_digest
 
+    def _open_attempt(self, run: Run, job: Job, now: float) -> Attempt:
+        attempt = self._attempts[job.id] = Attempt(run, job, self._fleet, self._store, now)
+        self._attempt_on |= dict.fromkeys(job.nodes, attempt)
+        return attempt
+
+    def _close_attempt(self, job: Job) -> None:
+        if self._attempts.pop(job.id, None):
+            for name in job.nodes:
+                self._attempt_on.pop(name, None)
+
     def _prepare(self, run: Run, job: Job, now: float) -> None:
-        self._attempts[job.id] = Attempt(run, job, self._fleet, self._store, now)
         lease = self.leases.of_run.get(run.id)
-        self._attempts[job.id].prepare(now, lease.job_id_for(job.nodes) if lease else "")
+        self._open_attempt(run, job, now).prepare(now, lease.job_id_for(job.nodes) if lease else "")
         job.revision += 1
         if run.state is RunState.QUEUED:
             run.state = RunState.RUNNING
@@ -285,7 +294,8 @@ class Scheduler:
             )
             self._abandon(attempt.run, job, {node.name: ending}, "", now)
             return
-        self._attempts.pop(job.id).stop(now)
+        attempt.stop(now)
+        self._close_attempt(job)
         job.state = JobState.QUEUED
         job.revision += 1
         self._store.save_job(job)
@@ -311,7 +321,7 @@ class Scheduler:
         self._finish(run, job, now)
 
     def _finish(self, run: Run, job: Job, now: float, digest: Digest | None = None) -> None:
-        self._attempts.pop(job.id, None)
+        self._close_attempt(job)
         self._awaiting_digest.discard(job.id)
         step = run.plan.steps[job.order.step]
         job.measurements = self._store.measurements_of(job.id)

@@ -44,6 +44,9 @@ class Timetable:
         self._store.remove(name)
         return self.schedules.pop(name)
 
+    def renew_patience(self) -> None:
+        self._patience = RESTART_SECONDS
+
     def tick(self, now: float) -> None:
         passed, self._ticked_at = now - self._ticked_at, now
         # A leap in time, like a restart, breaks the agents' streams.

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 import grpc
 
 from collector.scheduling.fleet import SILENCE_SECONDS, Node
-from collector.server.auth import Context, authorise
+from collector.server import limits
+from collector.server.auth import Context, authorise, refuse
 from collector.server.core import Core
 from collector.server.session import Closed, Session
 from collector.store.credentials import Role
@@ -16,12 +17,15 @@ from rackproof.v1.agent_pb2_grpc import AgentServiceServicer
 from workloads.fabric import Fabric
 
 _SHORTEST_SECRET = 32
+_COSTLY_MESSAGES_A_TURN = 32
 
 
 class AgentService(AgentServiceServicer):
     def __init__(self, core: Core, fabric: Fabric) -> None:
         self._core, self._welcome = core, pb.Welcome(fabric=fabric.written())
         self._sessions: dict[str, Session] = {}
+        self._allowances: dict[str, limits.Allowance] = {}
+        self._turns = asyncio.Semaphore(_COSTLY_MESSAGES_A_TURN)
 
     def disconnect(self, name: str, code: grpc.StatusCode, details: str) -> None:
         if session := self._sessions.pop(name, None):
@@ -47,6 +51,7 @@ class AgentService(AgentServiceServicer):
                 )
 
     async def Enrol(self, request: pb.EnrolRequest, context: Context) -> pb.EnrolResponse:
+        await self._await_turn()
         credentials = self._core.credentials
         known, holder = credentials.find(request.secret), credentials.of_node(request.name)
         if known is not None and known is holder:
@@ -81,10 +86,13 @@ class AgentService(AgentServiceServicer):
         await authorise(self._core.credentials, context, Role.AGENT)
         messages = aiter(request_iterator)
         first = await anext(messages, None)
+        await self._await_turn()
         # Again, since it may have been revoked during the wait.
         name = (await authorise(self._core.credentials, context, Role.AGENT)).name
         if first is None or not first.HasField("hello"):
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "a stream opens with Hello")
+        if refusal := limits.description_refusal(first.hello.ByteSize()):
+            await context.abort(grpc.StatusCode.OUT_OF_RANGE, refusal)
         if name in self._sessions and self._sessions[name].instance != first.hello.instance:
             await context.abort(
                 grpc.StatusCode.ALREADY_EXISTS,
@@ -108,21 +116,28 @@ class AgentService(AgentServiceServicer):
     async def _read(self, messages: AsyncIterator[pb.ConnectRequest], session: Session) -> None:
         try:
             async for message in messages:
+                if message.records.records or message.HasField("offer") or message.telemetry.series:
+                    session.silent_seconds = 0
+                    await self._await_turn()
                 session.receive(message)
         finally:
             session.close(grpc.StatusCode.UNAVAILABLE, "the stream was closed")
+
+    async def _await_turn(self) -> None:
+        """A thousand agents may report at once. Each turn of the loop takes a few, so other calls get in."""
+        async with self._turns:
+            await asyncio.sleep(0)
 
     async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
         name = (await authorise(self._core.credentials, context, Role.AGENT)).name
         job = request.job
         if name not in self._core.runs.members(job.id, job.attempt):
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{name} has no part in that job")
+        allowance = self._allowances.setdefault(name, limits.Allowance(self._core.files, name))
         try:
-            size = await asyncio.to_thread(
-                self._core.files.write, job.id, job.attempt, name, request.name, request.offset, request.data
-            )
+            size = await asyncio.to_thread(allowance.write, request)
         except (ValueError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+            await refuse(context, str(error))
         except OSError as error:
             await context.abort(
                 grpc.StatusCode.RESOURCE_EXHAUSTED, f"the collector cannot write: {error.strerror}"

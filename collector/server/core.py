@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import DBAPIError
 
 from collector import ranges
 from collector.exporter.series import RESULT_SECONDS, Series
@@ -28,6 +29,7 @@ from collector.server.traces import Summariser
 from collector.slurm.broker import Broker
 from collector.slurm.drains import Drainer
 from collector.slurm.site import Site
+from collector.store import database
 from collector.store.credentials import CredentialStore
 from collector.store.files import FileStore
 from collector.store.imports import ImportStore
@@ -50,7 +52,7 @@ log = logging.getLogger(__name__)
 
 class Core:
     def __init__(self, engine: Engine, state: Path, slurm: Site | None = None) -> None:
-        self._engine, self._connection = engine, engine.connect()
+        self._engine, self._connection = engine, database.writer(engine)
         self.state, self.slurm = state, slurm or Site()
         self.credentials = CredentialStore(self._connection)
         self.nodes = NodeStore(self._connection)
@@ -58,6 +60,7 @@ class Core:
         self.imports = ImportStore(self._connection, self.runs)
         self.files = FileStore(state / "files")
         self._summariser = Summariser(self.files, self._on_digest)
+        self.store_bytes = database.size(self._connection)
         self.series = Series()
         for run in self.runs.headlines_since(time.time() - RESULT_SECONDS):
             for job in run.jobs:
@@ -65,8 +68,9 @@ class Core:
             self.series.add_verdicts(run)
         self.memory = Memory(BaselineStore(self._connection), FindingStore(self._connection))
         now = time.time()  # After the loading, which must not use up the time that nodes have to return.
-        self._clock, self._settled_at, self._saved_at = Clock(now), now, now
+        self._clock, self._saved_at = Clock(now), now
         self.fleet = fleet.restore(self.nodes.all(), now)
+        self._reconnection = fleet.Reconnection(self.fleet, now)
         self.scheduler = Scheduler(self.fleet, self.runs, self.memory, self, now, self.slurm)
         self._turns = TurnStore(self._connection)
         self.selector = Selector(self.fleet, self.credentials.of_node, self._turns, self.scheduler.runs)
@@ -87,16 +91,23 @@ class Core:
         now = time.time()
         if missed := self._clock.missed(now):
             self.scheduler.postpone(missed)
-            self._settled_at += missed
+            self._reconnection.ends_at += missed
             if abs(missed) > _LEAP_SECONDS:
                 log.warning("the clock jumped, or the collector stood still, by %+.0f s", missed)
             if missed > _LEAP_SECONDS:
-                self._settled_at = now + fleet.RESTART_SECONDS
+                self._reconnection = fleet.Reconnection(self.fleet, now)
         return now
 
     def expect_back(self, node: Node, seconds: float) -> None:
-        """Its stream has closed. If we stood still, so has every other, and all connect again at once."""
-        node.expected_until = max(self.now() + seconds, self._settled_at)
+        """Its stream has closed."""
+        until = self.now() + seconds  # First, since that may begin a new reconnection.
+        self._reconnection.expect(node, until)
+
+    def greet(self, node: Node, now: float) -> None:
+        """Its stream has opened."""
+        self.drainer.greet(node)
+        if self._reconnection.on_hello(node.name, now):
+            self.timetable.renew_patience()
 
     def set_drained(self, name: str, note: Note | None) -> None:
         self.fleet[name].drained = note
@@ -182,6 +193,7 @@ class Core:
                 self._saved_at = now
                 self.nodes.save_last_seen(node for node in self.fleet.values() if node.connected)
                 self.series.expire(now)
+                self.store_bytes = database.size(self._connection)
 
     async def _keep_ticking(self) -> None:
         while True:
@@ -190,10 +202,10 @@ class Core:
 
     def close(self) -> None:
         self._summariser.close()
-        if not self.failure.done():
-            self._connection.commit()
-            self.failure.cancel()
-        self._connection.close()
+        # The database's server may have gone. Nothing has been said of a change that is not committed.
+        with contextlib.suppress(DBAPIError), self._connection:
+            if self.failure.cancel():
+                self._connection.commit()
         self._engine.dispose()
 
     def _commit(self) -> None:

@@ -12,15 +12,13 @@ import grpc
 from collector.exporter.telemetry import Decoder
 from collector.model import Ending, Measurement
 from collector.scheduling.fleet import RECONNECT_SECONDS, Node
+from collector.server import limits
 from collector.server.core import Core
 from collector.store.files import check_name
 from rackproof.causes import Cause
-from rackproof.telemetry import Metric
 from rackproof.v1 import agent_pb2 as pb
 from rackproof.v1 import common_pb2
 from workloads.catalogue import catalogue
-
-_MOST_SERIES = 10_000
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +40,14 @@ class Session:
         self._open = True
         self.silent_seconds = 0
         with core.change() as now:
-            node.labels, node.fingerprint = dict(hello.labels), dict(hello.fingerprint)
-            node.inventory, node.version, node.last_seen = list(hello.inventory), hello.version, now
-            node.outlet = self._send
-            core.nodes.save(node)
+            node.outlet, node.last_seen = self._send, now
+            labels, fingerprint = dict(hello.labels), dict(hello.fingerprint)
+            self._describe(
+                labels=labels, version=hello.version, inventory=hello.inventory[:], fingerprint=fingerprint
+            )
+            core.nodes.save_last_seen([node])
             node.send(pb.ConnectResponse(welcome=welcome))
-            core.drainer.greet(node)
+            core.greet(node, now)
             core.scheduler.on_hello(node, hello.jobs, now)
         log.info("%s connected", node.name)
 
@@ -79,15 +79,30 @@ class Session:
     def _send(self, message: pb.ConnectResponse) -> None:
         self._core.after_commit(lambda: self.outgoing.put_nowait(message))
 
+    def _describe(self, **facts: object) -> None:
+        """They seldom change, and a whole fleet may repeat them at once."""
+        if changed := {name: fact for name, fact in facts.items() if getattr(self._node, name) != fact}:
+            with self._core.change():
+                vars(self._node).update(changed)
+                self._core.nodes.save(self._node)
+
     def _on_offer(self, offer: pb.Offer) -> None:
+        node, scheduler = self._node, self._core.scheduler
+        refusal, attempt = limits.description_refusal(offer.ByteSize()), scheduler.attempt(offer.job)
         with self._core.change() as now:
-            self._node.inventory = list(offer.inventory)
-            self._core.scheduler.on_offer(self._node, offer, now)
+            if not refusal:
+                self._describe(inventory=offer.inventory[:])
+                scheduler.on_offer(node, offer, now)
+            elif attempt and node.name in attempt.job.nodes:
+                attempt.on_ending(node.name, Ending(Cause.UNPREPARED, refusal), now)
 
     def _on_records(self, batch: pb.Records) -> None:
         last = max((record.sequence for record in batch.records), default=0)
         if last >= 2**63:
             self.close(grpc.StatusCode.INVALID_ARGUMENT, "a record's sequence number is out of range")
+            return
+        if len(batch.epoch) > limits.TEXT_CHARACTERS or not batch.epoch.isprintable():
+            self.close(grpc.StatusCode.INVALID_ARGUMENT, "a spool's epoch is too long, or not text")
             return
         node, scheduler = self._node, self._core.scheduler
         with self._core.change() as now:
@@ -106,8 +121,9 @@ class Session:
             node.send(pb.ConnectResponse(acknowledge=pb.Acknowledge(sequence=last)))
 
     def _on_samples(self, samples: pb.Samples) -> None:
-        if len(self._series) < _MOST_SERIES:
-            self._series |= {series.id: series.metric for series in samples.series}
+        for series in samples.series:
+            if series.id < limits.SAMPLE_SERIES and len(series.metric) <= limits.TEXT_CHARACTERS:
+                self._series[series.id] = series.metric
         attempt = self._core.scheduler.attempt(samples.job)
         if not attempt or self._node.name not in attempt.job.nodes:
             return
@@ -119,24 +135,24 @@ class Session:
         if workload := catalogue().get(attempt.run.plan.steps[job.order.step].workload):
             self._core.series.add_samples(self._node.name, workload, values, self._core.now())
         if self._node.name == job.nodes[0]:
-            job.samples |= values
-            job.activity = samples.activity
+            job.samples = dict(itertools.islice((job.samples | values).items(), limits.SAMPLE_SERIES))
+            job.activity = samples.activity[: limits.TEXT_CHARACTERS]
             job.revision += 1
 
     def _on_telemetry(self, telemetry: pb.Telemetry) -> None:
         node, now = self._node, self._core.now()
         snapshot = self._core.series.telemetry[node.name] = self._telemetry.decode(telemetry, now)
-        node.in_use = bool(snapshot.of(Metric.GPU_FOREIGN_PROCESSES))
+        node.in_use = snapshot.is_in_use
         if math.isfinite(telemetry.clock):
             # A message that was held up looks like a slow clock, but the next is seldom held up too.
             self._skews.append(telemetry.clock - now)
             node.clock_skew = max(self._skews)
         if telemetry.HasField("hardware"):
-            hardware = list(telemetry.hardware.inventory), dict(telemetry.hardware.fingerprint)
-            if hardware != (node.inventory, node.fingerprint):
-                with self._core.change():
-                    node.inventory, node.fingerprint = hardware
-                    self._core.nodes.save(node)
+            hardware = telemetry.hardware
+            if refusal := limits.description_refusal(hardware.ByteSize()):
+                self.close(grpc.StatusCode.OUT_OF_RANGE, refusal)
+            else:
+                self._describe(inventory=hardware.inventory[:], fingerprint=dict(hardware.fingerprint))
 
 
 def _measurement(message: common_pb2.Measurement) -> Measurement:
@@ -162,10 +178,13 @@ def _ending(message: pb.Ending) -> Ending:
 
 
 def _usable_files(ending: pb.Ending) -> dict[str, int]:
+    """One that is too large stays, so that whoever fetches the job's files is told what is missing."""
     files = {}
-    for name, size in ending.files.items():
+    # In the order in which agents upload them.
+    names = sorted(ending.files, key=lambda name: (not name.startswith("logs/"), name))
+    for name in names[: limits.JOB_FILES]:
         try:
-            files[check_name(name)] = size
+            files[check_name(name)] = ending.files[name]
         except ValueError as error:
             log.warning("ignoring a file: %s", error)
     return files

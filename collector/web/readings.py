@@ -19,9 +19,10 @@ class Reading(NamedTuple):
 
 def latest(series: Series, node: str, now: float, names: Collection[str]) -> dict[str, list[Reading]]:
     found = defaultdict(list)
-    for template, value in series.of_node(node, now):
-        if template.name in names:
-            found[template.name].append(Reading(_labels(template), value))
+    for row in series.of_node(node, now):
+        for template, value in zip(*row, strict=True):
+            if template.name in names:
+                found[template.name].append(Reading(_labels(template), value))
     return dict(found)
 
 

@@ -134,8 +134,10 @@ class _Site:
     async def _metrics(self, request: web.Request) -> web.StreamResponse:
         compress = accepts_gzip(request)
         async with _turn(self._scraping, request):
-            reply = await asyncio.to_thread(lambda: _reply(self._exporter.render(), CONTENT_TYPE, compress))
-        return await self._deliveries.send(request, reply)
+            body = await asyncio.to_thread(self._exporter.render, compress=compress)
+        return await self._deliveries.send(
+            request, Reply(body, CONTENT_TYPE, headers=_GZIP if compress else {})
+        )
 
     def _asset(self, reply: Reply) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -160,6 +162,7 @@ class _Site:
 
 
 _HTML = "text/html; charset=utf-8"
+_GZIP = {"Content-Encoding": "gzip"}
 
 
 @contextlib.asynccontextmanager
@@ -172,7 +175,7 @@ async def _turn(queue: asyncio.Semaphore, request: web.Request) -> AsyncIterator
 
 def _reply(body: bytes, kind: str, compress: bool) -> Reply:
     if compress:
-        return Reply(gzip.compress(body, compresslevel=1), kind, headers={"Content-Encoding": "gzip"})
+        return Reply(gzip.compress(body, compresslevel=1), kind, headers=_GZIP)
     return Reply(body, kind)
 
 

@@ -33,16 +33,11 @@ class Stream:
         self.task = asyncio.ensure_future(self._hold(service, name))
 
     async def _hold(self, service, name):
-        context = context_of(name)
-        context.read, context.write = self.incoming.get, self._receive
         try:
-            async for message in service.Connect(self._messages(), context):
-                await self._receive(message)
+            async for message in service.Connect(self._messages(), context_of(name)):
+                self.received.append(message)
         except Aborted as aborted:
             self.status = aborted.args
-
-    async def _receive(self, message):
-        self.received.append(message)
 
     async def _messages(self):
         while (message := await self.incoming.get()) is not None:
@@ -81,7 +76,7 @@ class Streams(contextlib.ExitStack):
         async def settled():
             result = action()
             result = await result if asyncio.iscoroutine(result) else result
-            for _ in range(10):
+            for _ in range(12):
                 await asyncio.sleep(0)
             return result
 
@@ -134,6 +129,9 @@ class Streams(contextlib.ExitStack):
     def complete(self, name, key, **ending):
         self.record(name, key, measurement=Measurement(metric="m", value=1, nodes=[name]))
         self.record(name, key, ending=pb.Ending(cause=CAUSE_COMPLETED, **ending))
+
+    def upload(self, node, **piece):
+        return self.do(lambda: self.service.Upload(pb.UploadRequest(**piece), context_of(node))).size
 
     def outcome(self, run):
         return self.core.runs.get(run.id).outcome

@@ -54,8 +54,8 @@ def test_deadlines_still_come_on_time_after_a_leap(rig, leap):
         rig.live(1, silent="b")
         ended = {name: second for name, run in runs.items() if run.outcome} | ended
 
-    silence = max(SILENCE_SECONDS, RESTART_SECONDS * (leap > 0))
-    assert ended == pytest.approx({"a": RECONNECT_SECONDS, "b": min(silence, 35), "c": 35}, abs=2)
+    away = RESTART_SECONDS if leap > 0 else RECONNECT_SECONDS
+    assert ended == pytest.approx({"a": away, "b": SILENCE_SECONDS, "c": 35}, abs=2)
     assert rig.streams["b"].status[0] is grpc.StatusCode.DEADLINE_EXCEEDED
 
 
@@ -82,3 +82,18 @@ def test_a_job_has_its_time_and_no_more_when_the_clock_is_set_across_a_restart(r
     rig.live(31)
 
     assert "by its deadline" in rig.outcome(run).nodes["a"].reasons[0]
+
+
+def test_after_a_restart_jobs_wait_while_nodes_keep_arriving_but_not_for_one_that_flaps(rig):
+    run, _ = rig.start_job("c", timeout=1000)
+
+    rig.restart()
+    for name in "ab":
+        rig.live(RESTART_SECONDS - 1)
+        rig.connect(name)
+    rig.live(RESTART_SECONDS - 1)
+    assert rig.outcome(run) is None
+    rig.connect("a")
+    rig.live(1)
+
+    assert "offline" in rig.outcome(run).nodes["c"].reasons[0]

@@ -38,7 +38,7 @@ def slowdown(value, reference, metric="bandwidth", unit="bytes/s", **changes):
 def exported(*found):
     exposition = Exposition()
     exposition.add(findings.samples(found, ["n1", "n2"]))
-    families = text_string_to_metric_families(exposition.encode().decode())
+    families = text_string_to_metric_families(b"".join(exposition.pieces()).decode())
     return {f.name.removeprefix("rackproof_"): [(s.labels, s.value) for s in f.samples] for f in families}
 
 

@@ -142,6 +142,19 @@ def test_a_partial_start_is_aborted_and_its_measurements_do_not_count(rig):
     assert rig.verdicts(run) == {"a": "pass", "b": "pass"}
 
 
+def test_a_node_that_stalls_for_a_peer_whom_the_start_never_reached_fails_nothing(rig):
+    run = rig.submit()
+    rig.offer(*"ab")
+
+    rig.restart()
+    rig.hello("a", KnownJob.PHASE_ENDED)
+    rig.end("a", Cause.STALLED)
+    rig.hello("b", KnownJob.PHASE_PREPARING)
+
+    assert rig.store.get(run).outcome.verdict is Verdict.INCONCLUSIVE
+    assert rig.sent["b"][-1] == "stop"
+
+
 def test_a_running_job_and_the_queue_behind_it_outlive_a_restart(rig):
     first, second = rig.submit(), rig.submit()
     rig.offer(*"ab")

@@ -19,7 +19,7 @@ ECC = Metric.GPU_ECC_ERRORS_TOTAL, ("gpu0", "corrected")
 def parsed(exposition):
     return [
         (family.type, sample.name, sample.labels, sample.value)
-        for family in text_string_to_metric_families(exposition.encode().decode())
+        for family in text_string_to_metric_families(b"".join(exposition.pieces()).decode())
         for sample in family.samples
     ]
 
@@ -106,3 +106,40 @@ def test_a_flood_of_counters_does_not_crowd_out_a_fatal_error():
     found = exported(Packer().pack(flood | {(fatal, ("gpu0", "gpu", "xid_79")): 1}, HARDWARE))
 
     assert len(found) == MOST_SERIES and fatal.exported_name in [name for _, name, _, _ in found]
+
+
+def test_reports_that_repeat_their_series_keep_each_value_with_its_own():
+    packer, decoder = Packer(), Decoder()
+    foreign = Metric.GPU_FOREIGN_PROCESSES, ()
+    reports = [
+        {HEAT: 1, foreign: 0},
+        {HEAT: 2, foreign: 3},
+        {HEAT: math.inf, foreign: 4},
+        {HEAT: 5, foreign: 0},
+        {foreign: 0, HEAT: 6},
+        {HEAT: 7},
+    ]
+
+    for report in reports:
+        snapshot = decoder.decode(packer.pack(report, HARDWARE), 0)
+
+        finite = {metric.exported_name: value for (metric, _), value in report.items() if value < math.inf}
+        assert {each.name: value for each, value in zip(*snapshot.row, strict=True)} == finite
+        assert snapshot.is_in_use is bool(report.get(foreign))
+
+
+def test_nodes_with_the_same_series_or_others_each_get_their_own_values_in_one_family():
+    awkward = [0.1, -0.0, 1e-7, 2.0**70, 5e-324, 1 / 3, 2**53 - 1]
+    reports = {f"n{i}": {HEAT: value, ECC: i} if i % 3 else {ECC: value} for i, value in enumerate(awkward)}
+    exposition = Exposition()
+    for node, report in reports.items():
+        exposition.add_for_node(node, [Decoder().decode(Packer().pack(report, HARDWARE), 0).row])
+
+    found = parsed(exposition)
+
+    assert sorted((labels["node"], name, value) for _, name, labels, value in found) == sorted(
+        (node, metric.exported_name, value)
+        for node in reports
+        for (metric, _), value in reports[node].items()
+    )
+    assert {kind for kind, *_ in found} == {"gauge", "counter"}, "a family that is split loses its type"

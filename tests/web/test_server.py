@@ -204,10 +204,10 @@ def test_slow_rendering_holds_up_neither_the_loop_nor_its_threads(
 ):
     started, release, real = threading.Event(), threading.Event(), getattr(owner, name)
 
-    def held(*arguments):
+    def held(*arguments, **options):
         started.set()
         assert release.wait(60)
-        return real(*arguments)
+        return real(*arguments, **options)
 
     monkeypatch.setattr(owner, name, held)
 

@@ -27,7 +27,8 @@ def page(visit: Visit) -> View:
     if node not in nodes:
         raise NotFound(f"Job {job.number} is on {ranges.fold(nodes)}, not {node[:128]!r}.")
 
-    declared = queries.declared_files(visit.connection, job.id, node)
+    pruned = RunStore(visit.connection).pruning.of_files(run.id)
+    declared = {} if pruned else queries.declared_files(visit.connection, job.id, node)
     files, most, end = logs.files(store, job, node, declared, logs.LOGS), logs.TAIL_BYTES, None
     # The name is only ever compared with those that exist, so it cannot lead to another file.
     if (chosen := visit.query.get("log")) is not None:
@@ -46,6 +47,7 @@ def page(visit: Visit) -> View:
         "node": node,
         "counters": job.endings[node].counters if node in job.endings else {},
         "logs": shown,
+        "pruned": pruned and f"{pruned.capitalize()}.",
         "is_one_log": chosen is not None,
         "window": logs.WINDOW_BYTES,
         "excerpts": [logs.excerpt(store, job, node, file, most, end) for file in shown.items],

@@ -52,8 +52,10 @@ def page(visit: Visit) -> View:
 
 def load(visit: Visit) -> Run:
     """Without measurements, and with what its jobs are doing."""
-    number = whole_number(visit.parts["run"])
-    run = RunStore(visit.connection).get(number, "none") if number else None
+    number, store = whole_number(visit.parts["run"]), RunStore(visit.connection)
+    run = store.get(number, "none") if number else None
+    if run is None and number and (pruned := store.pruning.of_run(number)):
+        raise NotFound(f"{pruned.capitalize()}.")
     if run is None:
         raise NotFound(f"There is no run {visit.parts['run'][:50]}.")
     if live := visit.core.scheduler.runs.get(run.id):
