@@ -1,76 +1,175 @@
 """An agent's side of the protocol, over its own TLS connection. It starts no rank and invents its results."""
 
 import asyncio
+import contextlib
 import json
 import random
 import secrets
-from collections.abc import AsyncIterator, Iterable, Iterator
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import grpc
 
+from agent.link import backoff
+from agent.packing import Packer
+from benchmarks import simulated_node
+from benchmarks.simulated_node import HARDWARE
 from rackproof.channel import CLIENT_OPTIONS, HEARTBEAT_SECONDS, bearer, trusting
 from rackproof.join_token import JoinToken
+from rackproof.telemetry import INTERVAL_SECONDS, Series
 from rackproof.v1 import agent_pb2 as pb
 from rackproof.v1.agent_pb2_grpc import AgentServiceStub
-from rackproof.v1.common_pb2 import CAUSE_COMPLETED, Device, Measurement
+from rackproof.v1.common_pb2 import CAUSE_COMPLETED, CAUSE_STOPPED, Measurement
 from workloads.collective import COLLECTIVE
 
-# As much as a node with eight GPUs and eight NICs has to say about itself.
-_INVENTORY = [
-    Device(kind=kind, name=f"{kind}{index}", model="simulated", attributes={"state": "ACTIVE"})
-    for kind in ("gpu", "nic")
-    for index in range(8)
-]
-_FINGERPRINT = {
-    f"{device.name}.{fact}": "simulated"
-    for device in _INVENTORY
-    for fact in ("model", "firmware", "state", "pcie_width", "pcie_speed")
-}
+if TYPE_CHECKING:
+    from rackproof.v1.agent_pb2_grpc import AgentServiceAsyncStub
+
 _LOG_NAME, _LOG = "logs/rank-0.log", b"This agent is simulated.\n" * 80
+# Inventing them for every batch would cost the simulation more than the batch costs the collector.
+_READINGS = [simulated_node.readings() for _ in range(1009)]
+
+
+@dataclass
+class Tally:
+    """Of all the agents in a process. Its times are `time.monotonic()`, which processes share."""
+
+    connected: int = 0
+    connected_at: float = 0
+    streams_lost: int = 0
+    batches: int = 0
+    """Of telemetry."""
+    running: int = 0
+    started_at: float = 0
+
+
+@dataclass
+class _Job:
+    key: pb.JobKey
+    sizes: list[int]
+    members: list[str] = field(default_factory=list)
+    """For the node that reports. The others keep none."""
+    phase: pb.KnownJob.Phase.ValueType = pb.KnownJob.PHASE_PREPARING
 
 
 class SimulatedAgent:
-    """It never reconnects: losing a stream is a result."""
+    """It backs off, packs its telemetry and resends its records as the real one does."""
 
-    def __init__(self, number: int, token: JoinToken) -> None:
-        self.name = f"simulated{number:04}"
-        self.connected = asyncio.Event()
+    def __init__(self, number: int, token: JoinToken, tally: Tally) -> None:
+        self.name = f"simulated{number:05}"
+        self.labels: dict[str, str] = {}
         self.sent: list[Measurement] = []
-        self._number, self._token = number, token
+        self._number, self._token, self._tally = number, token, tally
         self._secret, self._epoch = secrets.token_urlsafe(32), secrets.token_hex(8)
-        self._sequence = 0
+        self._is_enrolled, self._failures, self._sequence = False, 0, 0
+        self._job: _Job | None = None
+        self._unacknowledged: deque[pb.Records] = deque()
         self._outgoing: asyncio.Queue[pb.ConnectRequest] = asyncio.Queue()
+        self._to_upload: asyncio.Queue[pb.JobKey] = asyncio.Queue()
+        self._phase = random.uniform(0, INTERVAL_SECONDS)
 
     async def run(self) -> None:
-        credentials = trusting(self._token.ca_certificate)
-        async with grpc.aio.secure_channel(self._token.address, credentials, CLIENT_OPTIONS) as channel:
-            stub, metadata = AgentServiceStub(channel), bearer(self._secret)
+        while True:
+            credentials = trusting(self._token.ca_certificate)
+            async with grpc.aio.secure_channel(self._token.address, credentials, CLIENT_OPTIONS) as channel:
+                with contextlib.suppress(grpc.aio.AioRpcError):
+                    await self._converse(AgentServiceStub(channel))
+            await asyncio.sleep(backoff(self._failures, random.random()))
+            self._failures += 1
+
+    def readings(self) -> Mapping[Series, float]:
+        return random.choice(_READINGS)
+
+    def latency(self, nodes: Sequence[str], size: int) -> float:
+        """Different enough to tell every value from every other, and alike enough that no node looks slow."""
+        return (2e-5 + size / 2e11) * random.uniform(1, 1.001)
+
+    def finish_job(self) -> None:
+        """A batch for each size, with no pause between them, which no real job could keep up."""
+        if not (job := self._job):
+            return
+        for size in job.sizes if job.members else ():
+            measurements = list(_invent(job.members, size, self.latency(job.members, size)))
+            self.sent += measurements
+            self._record([pb.Record(job=job.key, measurement=each) for each in measurements])
+        if job.members:  # As after a lost acknowledgement. It must not be counted again.
+            self._outgoing.put_nowait(pb.ConnectRequest(records=self._unacknowledged[-1]))
+        self._to_upload.put_nowait(job.key)
+        self._end(job, pb.Ending(cause=CAUSE_COMPLETED, files={_LOG_NAME: len(_LOG)}))
+
+    async def _converse(self, stub: "AgentServiceAsyncStub") -> None:
+        if not self._is_enrolled:
             enrolment = pb.EnrolRequest(name=self.name, secret=self._secret)
-            await stub.Enrol(enrolment, metadata=bearer(self._token.secret))
-            sizes = []
-            async for message in stub.Connect(self._messages(), metadata=metadata):
-                match message.WhichOneof("body"):
-                    case "welcome":
-                        self.connected.set()
-                    case "prepare":
-                        sizes = json.loads(message.prepare.parameters)["sizes"]
-                        self._outgoing.put_nowait(pb.ConnectRequest(offer=self._offer(message.prepare.job)))
-                    case "start":
-                        self._report(message.start, sizes)
-                        upload = pb.UploadRequest(job=message.start.job, name=_LOG_NAME, data=_LOG)
-                        await stub.Upload(upload, metadata=metadata)
-        raise ConnectionError(f"the collector closed the stream of {self.name}")
+            await stub.Enrol(enrolment, metadata=bearer(self._token.secret), timeout=60)
+            self._is_enrolled = True
+        tally, uploader = self._tally, None
+        try:
+            async for message in stub.Connect(self._messages(), metadata=bearer(self._secret)):
+                if message.HasField("welcome"):
+                    self._failures, uploader = 0, asyncio.create_task(self._upload(stub))
+                    tally.connected, tally.connected_at = tally.connected + 1, time.monotonic()
+                self._obey(message)
+        finally:
+            if uploader:
+                uploader.cancel()
+                tally.connected, tally.streams_lost = tally.connected - 1, tally.streams_lost + 1
 
     async def _messages(self) -> AsyncIterator[pb.ConnectRequest]:
-        hello = pb.Hello(instance=self._epoch, inventory=_INVENTORY, fingerprint=_FINGERPRINT)
-        yield pb.ConnectRequest(hello=hello)
+        outgoing = self._outgoing = asyncio.Queue()
+        for batch in self._unacknowledged:
+            outgoing.put_nowait(pb.ConnectRequest(records=batch))
+        yield pb.ConnectRequest(hello=self._hello())
+        packer, due = Packer(), 0.0
         while True:
+            if (now := time.monotonic()) >= due:
+                due = now + INTERVAL_SECONDS - (now - self._phase) % INTERVAL_SECONDS
+                self._tally.batches += 1
+                yield pb.ConnectRequest(telemetry=packer.pack(self.readings(), HARDWARE))
+                continue
             try:
-                async with asyncio.timeout(HEARTBEAT_SECONDS):
-                    message = await self._outgoing.get()
+                async with asyncio.timeout(min(HEARTBEAT_SECONDS, due - now)):
+                    message = await outgoing.get()
             except TimeoutError:
+                if due - now <= HEARTBEAT_SECONDS:
+                    continue
                 message = pb.ConnectRequest()
             yield message
+
+    def _hello(self) -> pb.Hello:
+        hello = pb.Hello(instance=self._epoch, inventory=HARDWARE.inventory, fingerprint=HARDWARE.fingerprint)
+        hello.labels.update(self.labels)
+        if self._job:
+            hello.jobs.add(job=self._job.key, phase=self._job.phase)
+        for batch in self._unacknowledged:
+            if batch.records[-1].HasField("ending"):
+                hello.jobs.add(job=batch.records[-1].job, phase=pb.KnownJob.PHASE_ENDED)
+        return hello
+
+    def _obey(self, message: pb.ConnectResponse) -> None:
+        job = self._job
+        match message.WhichOneof("body"):
+            case "prepare":
+                self._job = _Job(message.prepare.job, json.loads(message.prepare.parameters)["sizes"])
+                self._outgoing.put_nowait(pb.ConnectRequest(offer=self._offer(message.prepare.job)))
+            case "start" if job:
+                job.phase = pb.KnownJob.PHASE_RUNNING
+                self._tally.running, self._tally.started_at = self._tally.running + 1, time.monotonic()
+                if message.start.members[0].node == self.name:
+                    job.members = [member.node for member in message.start.members]
+            case "stop" if job and job.key == message.stop.job:
+                self._end(job, pb.Ending(cause=CAUSE_STOPPED))
+            case "acknowledge":
+                waiting = self._unacknowledged
+                while waiting and waiting[0].records[-1].sequence <= message.acknowledge.sequence:
+                    waiting.popleft()
+
+    async def _upload(self, stub: "AgentServiceAsyncStub") -> None:
+        while True:
+            request = pb.UploadRequest(job=await self._to_upload.get(), name=_LOG_NAME, data=_LOG)
+            await stub.Upload(request, metadata=bearer(self._secret))
 
     def _offer(self, job: pb.JobKey) -> pb.Offer:
         return pb.Offer(
@@ -82,35 +181,24 @@ class SimulatedAgent:
             ranks=8,
             accelerator="cuda",
             details="{}",
-            inventory=_INVENTORY,
-            fingerprint=_FINGERPRINT,
+            inventory=HARDWARE.inventory,
+            fingerprint=HARDWARE.fingerprint,
         )
 
-    def _report(self, start: pb.Start, sizes: Iterable[int]) -> None:
-        """A batch for each size, with no pause between them, which no real job could keep up."""
-        if start.members[0].node == self.name:
-            nodes = [member.node for member in start.members]
-            for size in sizes:
-                measurements = list(_invent(nodes, size))
-                self.sent += measurements
-                batch = self._send([pb.Record(job=start.job, measurement=each) for each in measurements])
-            # As after a lost acknowledgement. It must not be counted again.
-            self._outgoing.put_nowait(batch)
-        ending = pb.Ending(cause=CAUSE_COMPLETED, files={_LOG_NAME: len(_LOG)})
-        self._send([pb.Record(job=start.job, ending=ending)])
+    def _end(self, job: _Job, ending: pb.Ending) -> None:
+        self._job = None
+        self._tally.running -= job.phase == pb.KnownJob.PHASE_RUNNING
+        self._record([pb.Record(job=job.key, ending=ending)])
 
-    def _send(self, records: list[pb.Record]) -> pb.ConnectRequest:
+    def _record(self, records: list[pb.Record]) -> None:
         for record in records:
             self._sequence += 1
             record.sequence = self._sequence
-        batch = pb.ConnectRequest(records=pb.Records(epoch=self._epoch, records=records))
-        self._outgoing.put_nowait(batch)
-        return batch
+        self._unacknowledged.append(pb.Records(epoch=self._epoch, records=records))
+        self._outgoing.put_nowait(pb.ConnectRequest(records=self._unacknowledged[-1]))
 
 
-def _invent(nodes: list[str], size: int) -> Iterator[Measurement]:
-    # Different enough to tell every value from every other, and alike enough that no node looks slow.
-    latency = (2e-5 + size / 2e11) * random.uniform(1, 1.001)
+def _invent(nodes: list[str], size: int, latency: float) -> Iterator[Measurement]:
     for metric in COLLECTIVE.metrics:
         yield Measurement(
             metric=metric.name,

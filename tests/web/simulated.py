@@ -16,62 +16,43 @@ import time
 
 import psutil
 
-from benchmarks.simulated_agent import SimulatedAgent
+from benchmarks.simulated_agent import SimulatedAgent, Tally
 from rackproof.join_token import JoinToken
-from rackproof.telemetry import INTERVAL_SECONDS, Metric
-from rackproof.v1 import agent_pb2 as pb
+from rackproof.telemetry import Metric
 from tests.lab.cluster import Cluster
 from tests.web.client import fetch
 
 RATE = 370e9
-# They bring a node to 400 series, about what one with eight GPUs and eight NICs has.
-_COUNTERS = {(Metric.RDMA_ERRORS_TOTAL, f"nic{i}", f"counter_{n}"): 0 for i in range(8) for n in range(49)}
+# They bring a node to 400 series.
+_COUNTERS = {
+    (Metric.RDMA_ERRORS_TOTAL, (f"mlx5_{i}", f"counter_{n}")): 0 for i in range(8) for n in range(25)
+}
 
 
 class Agent(SimulatedAgent):
     def __init__(self, number, token, fleet):
-        super().__init__(number, token)
+        super().__init__(number, token, fleet.tally)
         self.name, self._fleet = f"gpu{number:04}", fleet
         self.labels = {"switch": f"leaf{(number - 1) // 32 + 1:02}"}
         self._random = random.Random(number)
-        # It spreads the first round over 50 s for a thousand nodes, as a busy machine needs.
-        self._pause = number * fleet.count / 20_000
 
-    async def _messages(self):
-        told_at = 0
-        async for message in super()._messages():
-            if message.HasField("hello"):
-                message.hello.labels.update(self.labels)
-            if message.HasField("offer") and self._pause:
-                asyncio.get_running_loop().call_later(self._pause, self._outgoing.put_nowait, message)
-                message, self._pause = pb.ConnectRequest(), 0
-            yield message
-            if time.monotonic() - told_at > INTERVAL_SECONDS:
-                yield pb.ConnectRequest(telemetry=self._telemetry(is_first=not told_at))
-                told_at = time.monotonic()
-
-    def _telemetry(self, is_first):
-        readings = {(Metric.GPU_TEMPERATURE_CELSIUS, f"gpu{i}", "core"): 40 + i for i in range(8)}
-        readings |= _COUNTERS
+    def readings(self):
+        readings = super().readings() | _COUNTERS
+        readings |= {(Metric.GPU_TEMPERATURE_CELSIUS, (f"gpu{i}", "core")): 40 + i for i in range(8)}
+        readings |= {(Metric.GPU_TEMPERATURE_CELSIUS, (f"gpu{i}", "memory")): 35 for i in range(8)}
         if self.name == self._fleet.erring:
-            readings[Metric.FATAL_ERROR_TIMESTAMP_SECONDS, "gpu3", "gpu", "xid_79"] = time.time() - 600
-        new = enumerate(readings if is_first else ())
-        series = [pb.Series(id=i, metric=key[0].name, labels=key[1:]) for i, key in new]
-        return pb.Telemetry(
-            series=series, ids=range(len(readings)), values=readings.values(), clock=time.time()
-        )
+            readings[Metric.FATAL_ERROR_TIMESTAMP_SECONDS, ("gpu3", "gpu", "xid_79")] = time.time() - 600
+        return readings
 
-    def _report(self, start, sizes):
-        speed = min(self._fleet.slow.get(member.node, 1) for member in start.members)
-        self._rate = RATE * speed * self._random.gauss(1, 0.004)
-        super()._report(start, sizes)
+    def latency(self, nodes, size):
+        speed = min(self._fleet.slow.get(node, 1) for node in nodes)
+        return 2e-5 * self._random.gauss(1, 0.01) + size / (RATE * speed * self._noise)
 
-    def _send(self, records):
-        for m in (record.measurement for record in records if record.HasField("measurement")):
-            size = int(m.labels["size"])
-            latency = 2e-5 * self._random.gauss(1, 0.01) + size / self._rate
-            m.value = latency if m.metric.startswith("latency") else size / latency
-        return super()._send(records)
+    def _obey(self, message):
+        super()._obey(message)
+        if message.HasField("start"):
+            self._noise = self._random.gauss(1, 0.004)
+            self.finish_job()
 
 
 class Fleet:
@@ -79,7 +60,7 @@ class Fleet:
         def at(share):
             return f"gpu{round(count * share):04}"
 
-        self.cluster, self.count = cluster, count
+        self.cluster, self.count, self.tally = cluster, count, Tally()
         self.slow = {at(0.14): 0.52, at(0.52): 0.88, at(0.83): 0.74}
         self.offline, self.drained, self.erring = [at(0.3), at(0.91)], at(0.67), at(0.41)
         self._loop, self._streams = asyncio.new_event_loop(), {}
@@ -112,8 +93,8 @@ class Fleet:
         for stream in self._streams.values():
             # The event loop logs what this raises. Otherwise the node would only be seen to go offline.
             stream.add_done_callback(lambda ended: ended.cancelled() or ended.result())
-        for agent in agents:
-            await agent.connected.wait()
+        while self.tally.connected < self.count:
+            await asyncio.sleep(0.05)
 
     async def _disconnect(self, names):
         for name in names:
