@@ -113,6 +113,9 @@ def run(
             metavar="KEY=VALUE", help="Overrides the collector's --fabric on this node. Repeatable."
         ),
     ] = None,
+    spool_limit: Annotated[
+        str, typer.Option(metavar="SIZE", help="Refuse new jobs while this much waits for the collector.")
+    ] = "10GiB",
     root: Root = Path("/"),
     settings_file: SettingsFile = None,
 ) -> None:
@@ -123,6 +126,7 @@ def run(
     from agent import daemon
     from agent.link import Refused
     from agent.runtimes.pool import RuntimeSettings
+    from agent.spool import Damaged
     from rackproof.certificates import read_certificates
     from rackproof.join_token import JoinToken
     from rackproof.service import start_logging
@@ -152,6 +156,7 @@ def run(
         root=root,
         harmless=frozenset(share_with or ()),
         fabric=checked("fabric", lambda texts: Fabric.read(map(split_assignment, texts or ()))),
+        spool_limit=checked("spool_limit", _spool_limit),
     )
     for variable in _TOKEN_VARIABLES:
         os.environ.pop(variable, None)  # Ranks inherit the environment.
@@ -161,6 +166,11 @@ def run(
         _fail(error, 2)
     except Refused as error:
         _fail(error, 4)
+    except (Damaged, ExceptionGroup) as error:
+        damage = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        if not isinstance(damage, Damaged):
+            raise
+        _fail(f"{damage}. The next start saves what can be read.", 1)
 
 
 @app.command(context_settings=settings.variables("agent"))
@@ -202,6 +212,14 @@ def _interpreter(python: str | None) -> str:
     return str(Path(found).absolute())  # Not resolved: a virtual environment's python is a link.
 
 
+def _spool_limit(text: str) -> int:
+    from workloads.units import parse_size
+
+    if (size := parse_size(text)) < 2**20:
+        raise ValueError(f"{text} is under 1MiB. Give a size such as 10GiB")
+    return size
+
+
 def _image(image: str | None) -> str:
     return check_image(image) if image and image != NO_IMAGE else ""
 
@@ -212,7 +230,7 @@ def _engine(engine: str | None) -> str:
     return engine or ""
 
 
-def _fail(error: Exception, status: int) -> NoReturn:
+def _fail(error: Exception | str, status: int) -> NoReturn:
     typer.echo(f"rackproof-agent: {error}", err=True)
     raise typer.Exit(status)
 

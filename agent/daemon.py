@@ -16,6 +16,7 @@ from agent.outgoing import Outgoing
 from agent.probes import Probes
 from agent.runtimes.pool import Runtimes, RuntimeSettings
 from agent.spool import Spool
+from agent.spool.room import DEFAULT_LIMIT, Room
 from rackproof.join_token import JoinToken
 from rackproof.service import Notifier
 from rackproof.state import exclusive
@@ -38,10 +39,11 @@ class Settings:
     root: Path
     harmless: frozenset[str]
     fabric: Fabric
+    spool_limit: int = DEFAULT_LIMIT
 
 
 async def run(settings: Settings) -> None:
-    """Until SIGTERM or SIGINT. Raises `StateError` or `Refused`."""
+    """Until SIGTERM or SIGINT. Raises `StateError`, `Refused` or `Damaged`, the last maybe in a group."""
     state = settings.state.resolve()
     notifier = Notifier.take()
     with exclusive(state, "agent"), contextlib.closing(Spool(state / "spool.db")) as spool:
@@ -58,13 +60,13 @@ async def run(settings: Settings) -> None:
             harmless=settings.harmless,
             fabric=settings.fabric,
         )
-        outgoing = Outgoing(spool)
-        supervisor = Supervisor(state, node, Runtimes(state, settings.runtimes), spool, outgoing)
+        outgoing, room = Outgoing(spool), Room(state, spool, settings.spool_limit)
+        supervisor = Supervisor(state, node, Runtimes(state, settings.runtimes), spool, outgoing, room)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.close)
         jobs = asyncio.create_task(supervisor.run())
         link = asyncio.create_task(Link(state, me, token, node, supervisor, spool, outgoing, notifier).run())
-        monitor = asyncio.create_task(Monitor(state, node, spool, outgoing).run())
+        monitor = asyncio.create_task(Monitor(node, room, outgoing).run())
         pings = asyncio.create_task(notifier.keep_alive())
         # Ready without the collector: a node must boot, and spool, while that is down.
         notifier.status(f"Dialling {me.address}")

@@ -163,4 +163,4 @@ class Link:
             case "standing":
                 self._standing.keep(message.standing, self._identity.name)
             case "acknowledge":
-                self._spool.acknowledge(message.acknowledge.sequence)
+                self._outgoing.acknowledge(message.acknowledge.sequence)

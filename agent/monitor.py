@@ -1,17 +1,14 @@
 """Reading the probes at intervals, for the collector to export."""
 
 import asyncio
-import contextlib
 import logging
 import random
-import shutil
 import time
-from pathlib import Path
 
 from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.probes.source import Facts, Severity
-from agent.spool import Spool
+from agent.spool.room import Room
 from rackproof.telemetry import INTERVAL_SECONDS, Metric, Series
 from rackproof.v1.agent_pb2 import Telemetry
 
@@ -19,8 +16,8 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
-    def __init__(self, state: Path, node: Node, spool: Spool, outgoing: Outgoing) -> None:
-        self._state, self._node, self._spool, self._outgoing = state, node, spool, outgoing
+    def __init__(self, node: Node, room: Room, outgoing: Outgoing) -> None:
+        self._node, self._room, self._outgoing = node, room, outgoing
         self._previous: Facts | None = None
         self._fatal_at: dict[Series, float] = {}
 
@@ -38,7 +35,7 @@ class Monitor:
     async def report(self) -> None:
         facts = await self._node.facts()
         self._note_fatal_errors(facts)
-        samples = facts.samples | self._fatal_at | self._backlog()
+        samples = facts.samples | self._fatal_at | self._room.samples()
         if facts.gpus:
             samples[Metric.GPU_FOREIGN_PROCESSES, ()] = len(self._node.neighbours(facts))
         hardware = Telemetry.Hardware(inventory=facts.inventory, fingerprint=facts.fingerprint)
@@ -54,11 +51,3 @@ class Monitor:
                 self._fatal_at[series] = time.time()
         # A device that is failing often misses a reading just as its count rises.
         self._previous = facts.filled_from(previous)
-
-    def _backlog(self) -> dict[Series, float]:
-        size = self._spool.size()
-        for path in (self._state / "outbox").rglob("*"):
-            with contextlib.suppress(OSError):  # It has just been uploaded.
-                size += path.stat().st_size if path.is_file() else 0
-        free = shutil.disk_usage(self._state).free
-        return {(Metric.SPOOL_BYTES, ()): size, (Metric.SPOOL_FREE_BYTES, ()): free}

@@ -4,22 +4,26 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 
 from agent.packing import Packer
-from agent.spool import Spool
+from agent.spool import Spool, new_epoch
 from rackproof.channel import HEARTBEAT_SECONDS
 from rackproof.telemetry import Series
-from rackproof.v1.agent_pb2 import ConnectRequest, JobKey, Offer, Samples, Telemetry
+from rackproof.v1.agent_pb2 import ConnectRequest, Ending, JobKey, Offer, Records, Samples, Telemetry
 
 _MOST_SERIES = 1000
+_LONGEST_NAME = 200
+# Far above any spool's numbers, so that their acknowledgements cannot be confused.
+_UNSPOOLED = 2**62
 
 
 class Outgoing:
-    """Records wait in the spool. An offer or a sample is only worth sending on the current stream."""
+    """Records wait in the spool. An offer, a refusal or a sample is only worth sending at once."""
 
     def __init__(self, spool: Spool) -> None:
         self._spool = spool
         self._changed = asyncio.Event()
         self.files_changed = asyncio.Event()
         self._offer: Offer | None = None
+        self._refusals, self._refused = Records(epoch=new_epoch()), 0
         self._job = JobKey()
         self._values: dict[str, float] = {}
         self._activity = ""
@@ -35,6 +39,16 @@ class Outgoing:
         self._offer = offer
         self.wake()
 
+    def refuse(self, job: JobKey, ending: Ending) -> None:
+        """End a job that never began, without the disk. If this is lost, the collector asks again."""
+        self._refused += 1
+        self._refusals.records.add(sequence=_UNSPOOLED + self._refused, job=job, ending=ending)
+        self._changed.set()
+
+    def acknowledge(self, sequence: int) -> None:
+        if sequence < _UNSPOOLED:
+            self._spool.acknowledge(sequence)
+
     def telemetry(self, samples: Mapping[Series, float], hardware: Telemetry.Hardware) -> None:
         """The latest is kept, so that a new stream can open with it."""
         self._telemetry = samples, hardware
@@ -42,7 +56,8 @@ class Outgoing:
 
     def sample(self, job: JobKey, metric: str, value: float) -> None:
         self._follow(job)
-        self._values[metric], self._has_samples = value, True
+        if metric in self._values or len(self._values) < _MOST_SERIES:
+            self._values[metric[:_LONGEST_NAME]], self._has_samples = value, True
 
     def job_activity(self, job: JobKey, activity: str) -> None:
         """Called after each look at a running job, so that its samples travel together."""
@@ -65,6 +80,9 @@ class Outgoing:
             if self._offer:
                 offer, self._offer = self._offer, None
                 yield ConnectRequest(offer=offer)
+            elif self._refusals.records:
+                refusals, self._refusals = self._refusals, Records(epoch=self._refusals.epoch)
+                yield ConnectRequest(records=refusals)
             elif self._has_samples:
                 yield ConnectRequest(samples=self._take_samples(series))
             elif self._telemetry and self._telemetry is not reported:

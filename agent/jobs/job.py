@@ -14,7 +14,7 @@ from agent.identity import Identity
 from agent.jobs.endings import CHECK, Failure, from_exit, kills_for_memory
 from agent.jobs.journal import BAD_EVENT, Event, Journal
 from agent.jobs.lookout import Lookout
-from agent.jobs.watchdog import Watchdog
+from agent.jobs.watchdog import SUSPENDED_SECONDS, Watchdog
 from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.probes.source import Facts
@@ -23,6 +23,7 @@ from agent.runtimes.launcher import Launcher, Process
 from agent.runtimes.leftovers import sweep_remote_ranks
 from agent.runtimes.pool import Runtimes
 from agent.spool import key_name
+from agent.spool.room import Level, Room
 from rackproof.causes import Cause
 from rackproof.redaction import redact, secret_values
 from rackproof.v1.agent_pb2 import Offer, Prepare, Start
@@ -48,10 +49,11 @@ class Job:
         runtimes: Runtimes,
         journal: Journal,
         outgoing: Outgoing,
+        room: Room,
         identity: Identity | None,
     ) -> None:
         self.request, self.journal, self._identity = request, journal, identity
-        self._node, self._runtimes, self._outgoing = node, runtimes, outgoing
+        self._node, self._runtimes, self._outgoing, self._room = node, runtimes, outgoing, room
         self._fabric = node.fabric
         self._runtime = runtimes.with_defaults(request.runtime)
         self._secrets: Mapping[str, str] = {}
@@ -101,8 +103,14 @@ class Job:
     async def _keep_looking(self) -> None:
         while not self._stop.done():
             await asyncio.sleep(_LOOK_SECONDS)
+            self._runtimes.kill_stopped_launchers()
+            self._mind_the_room()
             if self._lookout:
                 await self._look(self._lookout)
+
+    def _mind_the_room(self) -> None:
+        with contextlib.suppress(OSError):  # A rank that then finds no room says so itself.
+            self.journal.allow_samples(self._room.measure() is Level.AMPLE)
 
     async def _look(self, lookout: Lookout, *, last: bool = False) -> None:
         try:
@@ -119,6 +127,7 @@ class Job:
     async def _work(self) -> None:
         try:
             self.journal.open()
+            self._mind_the_room()
             await self._prepare_and_run()
         except WorkloadError as error:
             self.journal.failures.append(Failure.of(error))
@@ -166,7 +175,7 @@ class Job:
                 )
                 return
             self._spawn_ranks(workload, launcher, offer, addresses)
-            await self._watch()
+            await self._watch(launcher)
 
     async def _set_up(self) -> tuple[Site, dict[str, str]]:
         """The image and the build, each under a deadline of its own, and what they add to the fingerprint."""
@@ -194,7 +203,7 @@ class Job:
         node = {"name": self._node.name, "expected_gpus": self._node.expected_gpus, "ranks": ranks}
         task = {"function": workload.check, "node": node}
         process = self._spawn(CHECK, workload, launcher, task, {})
-        await asyncio.wait([process.exited])
+        await self._await_check(process)
         ready = next((event for _, event in self.journal.read() if event["event"] == "ready"), None)
         if ready is None:
             self._note_exit(CHECK, process)
@@ -208,6 +217,14 @@ class Job:
         offer.fingerprint.update({f"fabric.{key}": text for key, text in self._fabric.written().items()})
         offer.fingerprint.update({key: redact(text, hidden) for key, text in ready["fingerprint"].items()})
         return True
+
+    async def _await_check(self, process: Process) -> None:
+        stopped_for = 0.0
+        while not process.exited.done():
+            if stopped_for >= SUSPENDED_SECONDS:
+                raise Unprepared("its check's process was stopped, and gave no answer.")
+            await asyncio.wait([process.exited], timeout=_POLL_SECONDS)
+            stopped_for = stopped_for + _POLL_SECONDS if process.is_suspended() else 0
 
     def _spawn_ranks(
         self, workload: spec.Workload, launcher: Launcher, offer: Offer, addresses: list[network.Address]
@@ -282,7 +299,7 @@ class Job:
         )
         return self._processes[name]
 
-    async def _watch(self) -> None:
+    async def _watch(self, launcher: Launcher) -> None:
         running = dict(self._processes)
         now = time.monotonic()
         deadline = now + self.request.timeout_seconds
@@ -291,13 +308,16 @@ class Job:
         while running:
             await asyncio.wait([process.exited for process in running.values()], timeout=_POLL_SECONDS)
             before, now = now, time.monotonic()
-            watchdog.advance(now - before)
+            if not launcher.is_stopped():  # It would report no exit, and a finished rank would seem hung.
+                watchdog.advance(now - before)
             for name, event in self.journal.read():
                 self._on_event(name, event, watchdog)
+            if self.journal.is_over_a_limit:
+                return
             self.journal.copy_logs()
             for name, process in list(running.items()):
                 watchdog.suspended(name, process.is_suspended())
-                if process.exited.done():
+                if process.exited.done() and not self.journal.is_behind(name):
                     del running[name]
                     watchdog.exited(name)
                     if process.exited.result() != 0:
@@ -355,6 +375,7 @@ class Job:
             await self._dump_stacks(alive)
         for process in alive.values():
             process.kill()
+        self._runtimes.kill_stopped_launchers(at_once=True)
         await asyncio.wait(exits, timeout=_KILL_SECONDS)
         for name, process in alive.items():
             if not process.exited.done():

@@ -16,9 +16,10 @@ from agent.outgoing import Outgoing
 from agent.runtimes.leftovers import sweep_remote_ranks
 from agent.runtimes.pool import IDLE_SECONDS, Runtimes
 from agent.spool import OpenJob, Spool
+from agent.spool.room import Room
 from rackproof.causes import Cause
 from rackproof.state import StateError
-from rackproof.v1.agent_pb2 import JobKey, KnownJob, Prepare, Start
+from rackproof.v1.agent_pb2 import Ending, JobKey, KnownJob, Prepare, Start
 from workloads.rank.errors import Unprepared
 
 _RETRY_SECONDS = 1
@@ -27,14 +28,11 @@ log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, state: Path, node: Node, runtimes: Runtimes, spool: Spool, outgoing: Outgoing) -> None:
-        self._state, self._node, self._runtimes, self._spool, self._outgoing = (
-            state,
-            node,
-            runtimes,
-            spool,
-            outgoing,
-        )
+    def __init__(
+        self, state: Path, node: Node, runtimes: Runtimes, spool: Spool, outgoing: Outgoing, room: Room
+    ) -> None:
+        self._state, self._node, self._runtimes = state, node, runtimes
+        self._spool, self._outgoing, self._room = spool, outgoing, room
         self._job: Job | None = None
         self._arrived = asyncio.Event()
         self._closing = False
@@ -95,14 +93,18 @@ class Supervisor:
         if self._job and self._job.request.job == request.job:
             return
         if self._job or self._closing:
-            with contextlib.suppress(StateError):  # The collector's own deadline then ends it.
-                self._end(
-                    job, "the agent is stopping" if self._closing else "the node is busy with another job"
-                )
+            why = "the agent is stopping" if self._closing else "the node is busy with another job"
+            try:
+                self._end(job, why)
+            except StateError:
+                self._refuse(request, Cause.INTERRUPTED, why)
+            return
+        if why := self._room.refusal():
+            self._refuse(request, Cause.UNPREPARED, why)
             return
         log.info("%s: preparing", request.workload)
         journal = Journal(job, self._node.name, self._state, self._spool)
-        self._job = Job(request, self._node, self._runtimes, journal, self._outgoing, identity)
+        self._job = Job(request, self._node, self._runtimes, journal, self._outgoing, self._room, identity)
         self._arrived.set()
 
     def start(self, start: Start) -> None:
@@ -112,6 +114,10 @@ class Supervisor:
     def stop(self, key: JobKey) -> None:
         if self._job and self._job.request.job == key:
             self._job.stop(Failure(Cause.STOPPED, ""))
+
+    def _refuse(self, request: Prepare, cause: Cause, why: str) -> None:
+        log.warning("%s: refused: %s", request.workload, why)
+        self._outgoing.refuse(request.job, Ending(cause=cause.to_proto(), message=why))
 
     def _end(self, job: OpenJob, why: str) -> None:
         journal = Journal(job, self._node.name, self._state, self._spool)

@@ -1,8 +1,10 @@
 """The agent's end of a launcher (`workloads.rank.launcher`), on the host or in a container."""
 
 import asyncio
+import contextlib
 import itertools
 import json
+import os
 import signal
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,6 +15,8 @@ from agent.runtimes.keeper import REMOVAL_SECONDS
 from agent.runtimes.leftovers import MARK, sweep
 from workloads.rank.errors import Unprepared
 from workloads.rank.launcher import GREETING, is_suspended, send_signal
+
+_LOOKS_AT_A_STOP = 3
 
 
 class Process:
@@ -57,6 +61,7 @@ class Launcher:
         self._preloads: dict[int, asyncio.Future[bool]] = {}
         self._starting: dict[int, Process] = {}
         self._running: dict[int, Process] = {}
+        self._seen_stopped = 0
         self._reader = asyncio.create_task(self._read(process.stdout))
 
     @classmethod
@@ -84,6 +89,8 @@ class Launcher:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if answer.done():
             return answer.result()
+        if self._process.returncode == -signal.SIGKILL:
+            raise Unprepared("the ranks' launcher was killed as it loaded the workload.")
         raise Unprepared(self._why_it_ended(complaint(self._log.read_text(errors="replace"))))
 
     def spawn(
@@ -103,11 +110,25 @@ class Launcher:
     def is_suspended(self, pid: int) -> bool:
         return is_suspended(pid)
 
+    def is_stopped(self) -> bool:
+        return self.alive and is_suspended(self._process.pid)
+
+    def kill_if_stopped(self, *, at_once: bool) -> None:
+        """Otherwise only if the last few calls all found it so."""
+        self._seen_stopped = self._seen_stopped + 1 if self.is_stopped() else 0
+        if self._seen_stopped >= (1 if at_once else _LOOKS_AT_A_STOP):
+            self._kill()
+
+    def _kill(self) -> None:
+        # Not through asyncio, whose poll could reap it first and so lose its status.
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self._process.pid, signal.SIGKILL)
+
     async def close(self) -> None:
         self._requests.close()
         await asyncio.wait([self._reader], timeout=self._EXIT_SECONDS)
         if self._process.returncode is None:  # Stuck in an import.
-            self._process.kill()
+            self._kill()
             await asyncio.wait([self._reader], timeout=Launcher._EXIT_SECONDS)
 
     def _why_it_ended(self, last_words: str) -> str:

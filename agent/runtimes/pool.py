@@ -1,6 +1,7 @@
 """The node's runtimes: a launcher for each interpreter, kept warm between jobs, and its containers."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import secrets
@@ -16,6 +17,7 @@ from agent.runtimes.launcher import Launcher
 from agent.runtimes.leftovers import sweep
 from agent.runtimes.secrets import Secrets
 from rackproof.runtimes import NO_IMAGE
+from rackproof.state import StateError
 from rackproof.v1.common_pb2 import Runtime
 from workloads.catalogue import catalogue
 from workloads.rank.errors import Unprepared
@@ -48,7 +50,10 @@ class Runtimes:
         self._mark = f"{state}:"
         if left := sweep(self._mark):
             log.warning("killed %d processes that an earlier agent left behind", left)
-        self._rank_path = rank_path.install(state / "code", catalogue().values())
+        try:
+            self._rank_path = rank_path.install(state / "code", catalogue().values())
+        except OSError as error:
+            raise StateError(f"cannot copy the workloads to {state}: {error.strerror}") from None
         self.secrets = Secrets(own.secrets or state / "secrets")
         self.containers = Containers(state, self._rank_path, own.root, [state, *self.secrets.folders])
         self._launchers: dict[_Key, Launcher] = {}
@@ -84,8 +89,9 @@ class Runtimes:
         self._last_used[key] = time.monotonic()
         if key in self._launchers:
             launcher = self._launchers[key] = self._launchers.pop(key)
-            if launcher.alive and await launcher.preload(preload):
-                return launcher
+            with contextlib.suppress(Unprepared):  # It has died since, and a new one may do better.
+                if launcher.alive and await launcher.preload(preload):
+                    return launcher
             await self._close(key)
         if len(self._launchers) >= _MOST_LAUNCHERS:
             await self._close(next(iter(self._launchers)))
@@ -103,6 +109,11 @@ class Runtimes:
         """Close launchers that have not been asked for in that time. No job may be using one."""
         idle = [key for key in self._launchers if time.monotonic() - self._last_used[key] >= idle_for]
         await asyncio.gather(*(self._launchers.pop(key).close() for key in idle))
+
+    def kill_stopped_launchers(self, *, at_once: bool = False) -> None:
+        """One that a signal has stopped would hold its job until the deadline, and reap no rank."""
+        for launcher in self._launchers.values():
+            launcher.kill_if_stopped(at_once=at_once)
 
     async def _close(self, key: _Key) -> None:
         await self._launchers.pop(key).close()

@@ -59,6 +59,10 @@ class Metric(enum.Enum):
     PROBE_DURATION_SECONDS = Declaration("How long it took, or has taken so far.", ("probe",))
     SPOOL_BYTES = Declaration("Results, logs and artifacts that the collector does not have yet.")
     SPOOL_FREE_BYTES = Declaration("Free space on the disk that holds the spool.")
+    SPOOL_LIMIT_BYTES = Declaration("How much may wait before the agent refuses jobs.")
+    SPOOL_DROPPING_SAMPLES = Declaration("1 while the spool is nearly full, and jobs' samples are dropped.")
+    SPOOL_REFUSING_JOBS = Declaration("1 while the spool is full, and the agent refuses new jobs.")
+    SPOOL_DAMAGED_TIMESTAMP_SECONDS = Declaration("When the running agent replaced a damaged spool.")
 
     @property
     def exported_name(self) -> str:

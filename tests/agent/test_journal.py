@@ -107,7 +107,7 @@ def test_measurements_that_met_a_full_disk_are_spooled_once_when_there_is_room(j
         append(journal, latency(2))
         with pytest.raises(StateError):
             journal.close()
-        assert not journal.folder.exists()
+        assert [path.name for path in journal.folder.iterdir()] == ["events"]
 
     journal.close()
 

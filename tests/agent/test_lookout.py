@@ -60,7 +60,7 @@ def test_each_line_of_the_kernels_log_is_counted_once():
 def test_an_error_that_arises_while_its_probe_gives_no_answer_is_reported_once(tmp_path):
     readings = [Facts(errors=each) for each in ({FATAL: 0}, {}, {FATAL: 1}, {}, {FATAL: 1})]
     outgoing = Mock()
-    monitor = Monitor(tmp_path, Mock(facts=AsyncMock(side_effect=readings)), Mock(size=lambda: 0), outgoing)
+    monitor = Monitor(Mock(facts=AsyncMock(side_effect=readings)), Mock(samples=dict), outgoing)
 
     for _ in readings:
         asyncio.run(monitor.report())

@@ -96,7 +96,7 @@ def test_a_restarted_agent_uploads_no_log_that_may_hold_a_secret_which_it_no_lon
     journal.open()
     journal.log_path("rank 0").write_text("hf_the_old_one\n")
 
-    Supervisor(tmp_path, Mock(), Runtimes(tmp_path, RuntimeSettings(sys.executable)), spool, Mock())
+    Supervisor(tmp_path, Mock(), Runtimes(tmp_path, RuntimeSettings(sys.executable)), spool, Mock(), Mock())
 
     assert "restarted" in spooled(spool)[-1].ending.message
     assert list(tmp_path.rglob("*.log")) == []

@@ -86,10 +86,3 @@ def test_a_newer_format_is_refused(tmp_path):
 
     with pytest.raises(StateError, match="newer agent"):
         reopened(tmp_path)
-
-
-def test_a_file_that_is_no_spool_is_named(tmp_path):
-    (tmp_path / "spool.db").write_text("no database\n" * 100)
-
-    with pytest.raises(StateError, match=r"cannot open the spool .*spool\.db"):
-        reopened(tmp_path)

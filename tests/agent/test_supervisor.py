@@ -14,6 +14,7 @@ from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.probes import Probes
 from agent.runtimes.pool import Runtimes, RuntimeSettings
+from agent.spool.room import Room
 from rackproof.causes import Cause
 from rackproof.v1.agent_pb2 import JobKey, Member, Start
 from rackproof.v1.common_pb2 import Runtime
@@ -40,7 +41,7 @@ def running(tmp_path, spool, monkeypatch):
             monkeypatch.setattr(f"{module}.catalogue", lambda: {workload.name: workload})
         node = Node("n1", {}, state=tmp_path, collector="127.0.0.1:1", probes=Probes(probes={}))
         runtimes = Runtimes(tmp_path, RuntimeSettings(sys.executable))
-        supervisor = Supervisor(tmp_path, node, runtimes, spool, Outgoing(spool))
+        supervisor = Supervisor(tmp_path, node, runtimes, spool, Outgoing(spool), Room(tmp_path, spool))
         jobs = asyncio.create_task(supervisor.run())
         supervisor.prepare(request(**fields))
         member = Member(node="n1", address="127.0.0.1", port=1, ranks=1, details="{}")

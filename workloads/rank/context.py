@@ -111,7 +111,10 @@ class Rank:
 
     def sample(self, metric: str, value: float) -> None:
         """Report the current value of a declared metric. It is shown live and not stored."""
-        self._events.write("sample", metric=metric, value=value)
+        if self._events.takes_samples:
+            self._events.write("sample", metric=metric, value=value)
+        else:  # It is a sign of life all the same, which the next pulse carries.
+            self._begin(self.activity.name, waiting=self.activity.waiting)
 
     def measure(
         self,

@@ -10,16 +10,26 @@ from workloads.rank.errors import WorkloadError
 
 CANNOT_WRITE = os.EX_IOERR
 """The exit status of a process that could not write its events or its log."""
+NO_SAMPLES = "no-samples"
+"""The agent puts this file beside the events while it must save the disk for measurements."""
 
 
 class EventWriter:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        self._no_samples = path.absolute().with_name(NO_SAMPLES)
+        self._unfinished = False
+
+    @property
+    def takes_samples(self) -> bool:
+        return not self._no_samples.exists()
 
     def write(self, event: str, **fields: Any) -> None:
-        line = json.dumps({"event": event, **fields}).encode() + b"\n"
+        # A line that a full disk cut short must not swallow the next, which may say why the rank ends.
+        line = b"\n" * self._unfinished + json.dumps({"event": event, **fields}).encode() + b"\n"
         # One unbuffered append, so that threads cannot interleave and a crash loses nothing.
-        if os.write(self._file, line) < len(line):
+        self._unfinished = os.write(self._file, line) < len(line)
+        if self._unfinished:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def error(self, error: WorkloadError) -> None:
