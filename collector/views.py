@@ -1,9 +1,11 @@
 """The collector's objects as the operator API shows them."""
 
 import dataclasses
+import functools
 import json
+from collections.abc import Iterator
 
-from collector import ranges
+from collector import paging, ranges
 from collector.model import Job, Measurement, Note, Run, RunKind, Verdict
 from collector.plans.model import SlurmTerms
 from collector.scheduling.fleet import Node
@@ -16,6 +18,9 @@ from workloads.catalogue import catalogue
 from workloads.parameters import declared
 from workloads.rank.context import PROGRESS
 from workloads.spec import Workload
+
+# Most runs are on the same nodes as others, and thousands of names take a while to fold.
+_folded = functools.lru_cache(maxsize=16)(ranges.fold)
 
 
 def node(shown: Node) -> pb.Node:
@@ -68,7 +73,7 @@ def run_header(shown: Run) -> pb.Run:
         created_at=shown.created_at,
         finished_at=shown.finished_at,
         created_by=shown.created_by,
-        node_range=ranges.fold(shown.plan.nodes),
+        node_range=_folded(tuple(shown.plan.nodes)),
         baseline=experiment.baseline if experiment else "",
         repeats=experiment.repeats if experiment else 1,
         steps=[
@@ -88,6 +93,24 @@ def run_header(shown: Run) -> pb.Run:
 
 
 def run(shown: Run, *, with_fingerprints: bool = False) -> pb.Run:
+    message = _outline(shown, with_fingerprints)
+    message.jobs.extend(job(shown, each) for each in shown.jobs)
+    message.results.extend(_results(shown))
+    return message
+
+
+def run_pages(shown: Run, *, with_fingerprints: bool = False) -> Iterator[pb.Run]:
+    yield from paging.split(_outline(shown, with_fingerprints))
+    for jobs in paging.grouped(job(shown, each) for each in shown.jobs):
+        for part in paging.split(jobs[0]):
+            part.number = jobs[0].number
+            yield pb.Run(jobs=[part, *jobs[1:]])  # One that needs splitting is alone in its group.
+    for results in paging.grouped(_results(shown)):
+        yield pb.Run(results=results)
+
+
+def _outline(shown: Run, with_fingerprints: bool) -> pb.Run:
+    """All but its jobs and results."""
     message = run_header(shown)
     for index, step in enumerate(message.steps if with_fingerprints else ()):
         seen = (own for each in shown.jobs if each.order.step == index for own in each.fingerprints.values())
@@ -103,14 +126,16 @@ def run(shown: Run, *, with_fingerprints: bool = False) -> pb.Run:
         if judgement := shown.outcome and shown.outcome.nodes.get(name):
             entry.verdict = verdict(judgement.verdict)
             entry.reasons.extend(judgement.reasons)
+    return message
+
+
+def _results(shown: Run) -> Iterator[pb.Result]:
     for each in shown.jobs:
-        message.jobs.append(job(shown, each))
         name = shown.plan.steps[each.order.step].workload
         for result in each.measurements:
-            message.results.add(
+            yield pb.Result(
                 measurement=_measurement(result), workload=name, job=each.number, headline=result.headline
             )
-    return message
 
 
 def slurm_terms(shown: SlurmTerms) -> pb.SlurmTerms:
@@ -142,7 +167,8 @@ def _slurm_use(shown: Run, terms: SlurmTerms) -> pb.SlurmUse:
     )
 
 
-def job(parent: Run, shown: Job) -> pb.Job:
+def job(parent: Run, shown: Job, *, with_recorded: bool = True) -> pb.Job:
+    endings = shown.endings if with_recorded else {}
     known = catalogue().get(parent.plan.steps[shown.order.step].workload)
     return pb.Job(
         number=shown.number,
@@ -161,9 +187,7 @@ def job(parent: Run, shown: Job) -> pb.Job:
         finished_at=shown.finished_at,
         progress=shown.samples.get(PROGRESS, 0),
         activity=shown.activity,
-        recorded={
-            node: pb.Job.Recorded(values=e.recorded) for node, e in shown.endings.items() if e.recorded
-        },
+        recorded={node: pb.Job.Recorded(values=e.recorded) for node, e in endings.items() if e.recorded},
         samples=[
             common_pb2.Measurement(
                 metric=metric.name, value=shown.samples[metric.name], unit=metric.unit.value

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from google.protobuf.message import Message
 
 from rackproof.v1 import common_pb2, fleet_pb2
@@ -13,7 +14,12 @@ Document = dict[str, Any]
 
 
 def emit(document: object) -> None:
-    print(json.dumps(document, indent=2))
+    # The standard library indents in Python, which takes seconds for a large run.
+    text = json.dumps(document)
+    try:
+        print(msgspec.json.format(text, indent=2))
+    except msgspec.DecodeError:  # It has a NaN, or half of a surrogate pair.
+        print(json.dumps(document, indent=2))
 
 
 def word(message: Message, field: str) -> str:

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from collector import ranges, wording
-from collector.cli.client import TIMEOUT, connect
+from collector.cli import answers
+from collector.cli.client import connect
 from collector.cli.documents import Document, emit
 from collector.cli.terminal import show, table
 from collector.verdicts.drift import ClassDrift, Difference, survey
-from rackproof.v1 import operator_pb2 as pb
 
 
 def report(config: Path | None, *, as_json: bool) -> None:
     with connect(config) as stub:
-        classes = survey(stub.ListNodes(pb.ListNodesRequest(), timeout=TIMEOUT).nodes)
+        classes = survey(answers.nodes(stub))
     if as_json:
         emit([_document(each, difference) for each in classes for difference in each.differences])
         return

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
-from collector import ranges, views, wording
+from collector import paging, ranges, views, wording
 from collector.cli.client import TIMEOUT, NotConfigured, open_channel
 from collector.cli.documents import word
 from collector.cli.options import Failure
@@ -24,8 +24,6 @@ from rackproof.v1.operator_pb2 import Run
 from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
 from workloads.catalogue import catalogue
 from workloads.logs import decoding
-
-_MEASUREMENTS_PER_MESSAGE = 5000
 
 
 def read(files: Sequence[str], nodes: str | None, at: str | None) -> list[pb.LoggedJob]:
@@ -83,8 +81,7 @@ def _requests(jobs: Sequence[pb.LoggedJob]) -> Iterator[pb.ImportRequest]:
         head = pb.ImportRequest(job=job)
         del head.job.measurements[:]
         yield head
-        for start in range(0, len(job.measurements), _MEASUREMENTS_PER_MESSAGE):
-            more = job.measurements[start : start + _MEASUREMENTS_PER_MESSAGE]
+        for more in paging.grouped(job.measurements):
             yield pb.ImportRequest(more=pb.LoggedJob(measurements=more))
     yield pb.ImportRequest(complete=True)
 

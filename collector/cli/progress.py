@@ -31,7 +31,7 @@ def follow(stub: OperatorServiceStub, run: pb.Run) -> None:
         lost_at, waiting = None, ""
         while True:
             try:
-                for change in stub.WatchRun(pb.WatchRunRequest(id=run.id, waits=True)):
+                for change in stub.WatchRun(pb.WatchRunRequest(id=run.id, waits=True, without_recorded=True)):
                     lost_at = None
                     if change.jobs:
                         update({job.number: job for job in change.jobs})

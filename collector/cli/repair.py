@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 
 from collector import ranges, wording
-from collector.cli import documents, runs
+from collector.cli import answers, documents, runs
 from collector.cli.client import TIMEOUT, open_channel
 from collector.cli.documents import emit
 from collector.cli.explanation import print_baselines, print_explanation
@@ -69,9 +69,9 @@ def set_drained(config: Path | None, nodes: str, reason: str, *, drained: bool, 
 
 
 def show_baselines(config: Path | None, nodes: str | None, workload: str | None, *, as_json: bool) -> None:
-    request = pb.ListBaselinesRequest(filter=pb.BaselineFilter(nodes=nodes, workload=workload))
+    wanted = pb.BaselineFilter(nodes=nodes, workload=workload)
     with open_channel(config) as channel:
-        baselines = FleetServiceStub(channel).ListBaselines(request, timeout=TIMEOUT).baselines
+        baselines = answers.baselines(FleetServiceStub(channel), wanted)
     if as_json:
         emit([documents.baseline(baseline) for baseline in baselines])
     elif baselines:

@@ -2,13 +2,15 @@
 
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+import grpc
+
 from collector import wording
-from collector.cli import documents, runs
-from collector.cli.client import TIMEOUT, connect
+from collector.cli import answers, documents, runs
+from collector.cli.client import connect
 from collector.cli.documents import Document, emit
 from collector.cli.options import Failure
 from collector.cli.terminal import note, show
@@ -79,7 +81,7 @@ def _fetch(stub: OperatorServiceStub, run_id: str) -> tuple[pb.Run, Report, Docu
     run = runs.fetch(stub, run_id, whole=True)
     if not run.verdict:
         note(f"Run {run.id} has not ended, so its report has what there is so far.")
-    nodes = stub.ListNodes(pb.ListNodesRequest(), timeout=TIMEOUT).nodes
+    nodes = answers.nodes(stub)
     comparison = sides.of_experiment(run)
     report = of_run.report(run, comparison, {node.name: node.hardware_class for node in nodes})
     compared = {"comparison": conclusion.document(comparison)} if comparison else {}
@@ -111,6 +113,16 @@ def _cause(error: OSError) -> str:
     return error.strerror or str(error)
 
 
+def _artifacts(stub: OperatorServiceStub, run: pb.Run) -> Iterator[pb.ReadFilesResponse]:
+    """A run whose files were pruned can still be reported."""
+    try:
+        yield from stub.ReadFiles(pb.ReadFilesRequest(id=run.id, kind=pb.ReadFilesRequest.KIND_ARTIFACTS))
+    except grpc.RpcError as error:
+        if error.code() is not grpc.StatusCode.NOT_FOUND:
+            raise
+        note(f"Going on without traces: {error.details()}.")
+
+
 def save_traces(stub: OperatorServiceStub, run: pb.Run, out: Path) -> int:
     """As `collector artifacts` lays them out, under a folder for each variant, for `collector compare`."""
     folders: dict[str, str] = {"": ""}
@@ -118,7 +130,7 @@ def save_traces(stub: OperatorServiceStub, run: pb.Run, out: Path) -> int:
         name = shelf.folder_name(variant)
         folders[variant] = f"{name}-{len(folders)}" if name in folders.values() else name
     saved = set()
-    for piece in stub.ReadFiles(pb.ReadFilesRequest(id=run.id, kind=pb.ReadFilesRequest.KIND_ARTIFACTS)):
+    for piece in _artifacts(stub, run):
         relative = PurePosixPath(
             f"step-{piece.step}-{piece.workload}/job-{piece.job}/{piece.node}/{piece.name}"
         )

@@ -10,7 +10,7 @@ from rackproof.v1.operator_pb2 import VERDICT_FAIL, VERDICT_INCONCLUSIVE, VERDIC
 
 CLOCK_SLACK_SECONDS = 300
 MOST_BYTES = 64 * 2**20
-# The collector does nothing else while it stores them.
+# They enter the store in one transaction, which all other changes wait for.
 _MOST_JOBS, _MOST_MEASUREMENTS = 5000, 100_000
 # Each measurement lists its nodes.
 _MOST_MENTIONS = 2_000_000

@@ -11,7 +11,7 @@ from collector.builds.desk import Asker, Desk
 from collector.builds.source import source_key
 from collector.model import JobState
 from collector.scheduling.attempt import Attempt
-from collector.server.auth import Context, authorise
+from collector.server.auth import Context, authorise, while_in_force
 from collector.server.core import Core
 from collector.store.credentials import Role
 from rackproof import archives
@@ -32,12 +32,13 @@ class BuildService(BuildServiceServicer):
     async def Download(
         self, request: pb.DownloadRequest, context: Context
     ) -> AsyncIterator[pb.DownloadResponse]:
+        caller = await authorise(self._core.credentials, context, Role.AGENT)
         desk, asker = self._desk, await self._asker(request.need, context)
         path = desk.cache.find(source_key(desk.pinned(asker)) if request.source else desk.key(asker))
         if path is None:
             await context.abort(grpc.StatusCode.ABORTED, "it has left the cache")
         sent = hashlib.sha256()
-        async for piece in read_pieces(path):
+        async for piece in while_in_force(caller, context, read_pieces(path)):
             await asyncio.to_thread(sent.update, piece)
             yield pb.DownloadResponse(data=piece)
         if sent.hexdigest() != checksum_of(path):
@@ -47,8 +48,8 @@ class BuildService(BuildServiceServicer):
     async def Deliver(
         self, request_iterator: AsyncIterator[pb.DeliverRequest], context: Context
     ) -> pb.DeliverResponse:
-        await authorise(self._core.credentials, context, Role.AGENT)
-        messages = aiter(request_iterator)
+        caller = await authorise(self._core.credentials, context, Role.AGENT)
+        messages = while_in_force(caller, context, request_iterator)
         first = await anext(messages, pb.DeliverRequest())
         asker = await self._asker(first.need, context)
         if not self._desk.is_building(asker):

@@ -1,15 +1,16 @@
 """The service for finding and repairing what is wrong with the fleet."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 
-from collector import ranges, views
+from collector import paging, ranges, views
 from collector.model import Note
 from collector.plans.document import PlanError
 from collector.plans.model import Plan
 from collector.server import planning
-from collector.server.auth import READERS, Context, authorise, refuse
+from collector.server.auth import READERS, Context, authorise, confirm, refuse
 from collector.server.core import Core
+from collector.server.pages import paged
 from collector.store.credentials import Credential, Role
 from collector.store.knowledge import BaselineStore
 from collector.store.past import fingerprint_changes, past_runs
@@ -33,7 +34,7 @@ class FleetService(FleetServiceServicer):
             plan = await planning.for_diagnosis(self._core, request)
         except PlanError as error:
             await refuse(context, str(error))
-        return pb.DiagnoseResponse(run=await self._submit(plan, caller))
+        return pb.DiagnoseResponse(run=await self._submit(plan, caller, context))
 
     async def Verify(self, request: pb.VerifyRequest, context: Context) -> pb.VerifyResponse:
         caller = await authorise(self._core.credentials, context, Role.OPERATOR)
@@ -41,7 +42,7 @@ class FleetService(FleetServiceServicer):
             plan = await planning.for_verification_in_slurm(self._core, request)
         except PlanError as error:
             await refuse(context, str(error))
-        return pb.VerifyResponse(run=await self._submit(plan, caller))
+        return pb.VerifyResponse(run=await self._submit(plan, caller, context))
 
     async def Explain(self, request: pb.ExplainRequest, context: Context) -> pb.ExplainResponse:
         await authorise(self._core.credentials, context, *READERS)
@@ -83,12 +84,23 @@ class FleetService(FleetServiceServicer):
         self, request: pb.ListBaselinesRequest, context: Context
     ) -> pb.ListBaselinesResponse:
         await authorise(self._core.credentials, context, *READERS)
-        wanted = await self._filter(request.filter, context)
-        known = await self._core.read(lambda connection: BaselineStore(connection).load())
-        return pb.ListBaselinesResponse(
-            baselines=_shown(
+        return pb.ListBaselinesResponse(baselines=await self._baselines(request.filter, context))
+
+    async def StreamBaselines(
+        self, request: pb.StreamBaselinesRequest, context: Context
+    ) -> AsyncIterator[pb.StreamBaselinesResponse]:
+        caller = await authorise(self._core.credentials, context, *READERS)
+        baselines = await self._baselines(request.filter, context)
+        async for page in paged(caller, context, paging.grouped(baselines)):
+            yield pb.StreamBaselinesResponse(baselines=page)
+
+    async def _baselines(self, among: pb.BaselineFilter, context: Context) -> list[pb.Baseline]:
+        wanted = await self._filter(among, context)
+        workloads = [among.workload] if among.workload else None
+        return await self._core.read(
+            lambda connection: _shown(
                 (series, subject, baseline)
-                for series, subjects in known.items()
+                for series, subjects in BaselineStore(connection).load(workloads).items()
                 for subject, baseline in subjects.items()
                 if wanted(series, baseline)
             )
@@ -104,7 +116,8 @@ class FleetService(FleetServiceServicer):
         await self._core.committed()
         return pb.AcceptBaselinesResponse(baselines=_shown(accepted))
 
-    async def _submit(self, plan: Plan, caller: Credential) -> Run:
+    async def _submit(self, plan: Plan, caller: Credential, context: Context) -> Run:
+        await confirm(caller, context)
         with self._core.change() as now:
             run = self._core.scheduler.submit(plan, caller.name, now)
         await self._core.committed()

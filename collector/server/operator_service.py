@@ -4,20 +4,22 @@ import asyncio
 import copy
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Literal
 
 import grpc
 
-from collector import ranges, views
+from collector import paging, ranges, views
 from collector.model import Run
 from collector.plans.document import PlanError
 from collector.server import planning
 from collector.server.agent_service import AgentService
-from collector.server.auth import READERS, Context, authorise, refuse
+from collector.server.auth import READERS, Context, authorise, confirm, refuse, while_in_force
 from collector.server.core import Core
 from collector.server.downloads import read_files
+from collector.server.pages import paged
 from collector.store.credentials import Credential, Role, new_secret
+from collector.store.listing import newest_first
 from collector.store.runs import RunStore
 from rackproof.v1 import operator_pb2 as pb
 from rackproof.v1.operator_pb2_grpc import OperatorServiceServicer
@@ -90,9 +92,16 @@ class OperatorService(OperatorServiceServicer):
 
     async def ListNodes(self, request: pb.ListNodesRequest, context: Context) -> pb.ListNodesResponse:
         await authorise(self._core.credentials, context, *READERS)
-        return pb.ListNodesResponse(
-            nodes=[views.node(self._core.fleet[name]) for name in self._core.enrolled()]
-        )
+        return pb.ListNodesResponse(nodes=self._nodes())
+
+    async def StreamNodes(
+        self, request: pb.StreamNodesRequest, context: Context
+    ) -> AsyncIterator[pb.StreamNodesResponse]:
+        caller = await authorise(self._core.credentials, context, *READERS)
+        # On the loop, which changes them. It has a turn after each page.
+        for nodes in paging.grouped(self._nodes()):
+            yield pb.StreamNodesResponse(nodes=nodes)
+            await confirm(caller, context)
 
     async def ListWorkloads(
         self, request: pb.ListWorkloadsRequest, context: Context
@@ -112,8 +121,10 @@ class OperatorService(OperatorServiceServicer):
             plan = await planning.for_schedule(self._core, request)
         except PlanError as error:
             await refuse(context, str(error))
+        await confirm(caller, context)
         if request.dry_run:
-            return pb.ScheduleResponse(run=views.run(planning.rehearsal(plan, caller.name)))
+            shown = await asyncio.to_thread(lambda: views.run(planning.rehearsal(plan, caller.name)))
+            return pb.ScheduleResponse(run=shown)
         with self._core.change() as now:
             run = self._core.scheduler.submit(plan, caller.name, now)
         await self._core.committed()
@@ -121,28 +132,35 @@ class OperatorService(OperatorServiceServicer):
 
     async def ListRuns(self, request: pb.ListRunsRequest, context: Context) -> pb.ListRunsResponse:
         await authorise(self._core.credentials, context, *READERS)
-        limit = request.limit or None
-        return await self._core.read(
-            lambda connection: pb.ListRunsResponse(
-                runs=map(views.run_header, RunStore(connection).by_time(limit))
-            )
-        )
+        return pb.ListRunsResponse(runs=await self._headers(request.limit))
+
+    async def StreamRuns(
+        self, request: pb.StreamRunsRequest, context: Context
+    ) -> AsyncIterator[pb.StreamRunsResponse]:
+        caller = await authorise(self._core.credentials, context, *READERS)
+        async for page in paged(caller, context, paging.grouped(await self._headers(request.limit))):
+            yield pb.StreamRunsResponse(runs=page)
 
     async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:
         await authorise(self._core.credentials, context, *READERS)
-        run = await self._stored(request.id, context, "headlines" if request.headlines_only else "all")
-        if live := self._core.scheduler.runs.get(run.id):
-            run.waiting, run.allocations = live.waiting, copy.deepcopy(live.allocations)
-            for job, current in zip(run.jobs, live.jobs, strict=False):
-                job.activity, job.samples = current.activity, dict(current.samples)
+        run = await self._snapshot(request, context)
         return pb.GetRunResponse(
             run=await asyncio.to_thread(views.run, run, with_fingerprints=request.fingerprints)
         )
 
+    async def StreamRun(
+        self, request: pb.StreamRunRequest, context: Context
+    ) -> AsyncIterator[pb.StreamRunResponse]:
+        caller = await authorise(self._core.credentials, context, *READERS)
+        run = await self._snapshot(request.request, context)
+        pages = views.run_pages(run, with_fingerprints=request.request.fingerprints)
+        async for page in paged(caller, context, pages):
+            yield pb.StreamRunResponse(run=page)
+
     async def WatchRun(
         self, request: pb.WatchRunRequest, context: Context
     ) -> AsyncIterator[pb.WatchRunResponse]:
-        await authorise(self._core.credentials, context, *READERS)
+        caller = await authorise(self._core.credentials, context, *READERS)
         run = await self._current(request.id, context)
         sent: dict[str, int] = {}
         waiting = ""
@@ -153,12 +171,14 @@ class OperatorService(OperatorServiceServicer):
             if changed or (request.waits and run.waiting != waiting):
                 sent |= {job.id: job.revision for job in changed}
                 waiting = run.waiting
-                yield pb.WatchRunResponse(jobs=[views.job(run, job) for job in changed], waiting=waiting)
+                shown = [views.job(run, job, with_recorded=not request.without_recorded) for job in changed]
+                for jobs in list(paging.grouped(shown)) or [[]]:
+                    yield pb.WatchRunResponse(jobs=jobs, waiting=waiting)
             if has_ended:
                 await self._core.released(run)
                 return
             await self._core.until(lambda: run.outcome is not None, _WATCH_SECONDS)
-            await authorise(self._core.credentials, context, *READERS)
+            await confirm(caller, context)
 
     async def CancelRun(self, request: pb.CancelRunRequest, context: Context) -> pb.CancelRunResponse:
         caller = await authorise(self._core.credentials, context, Role.OPERATOR)
@@ -184,7 +204,7 @@ class OperatorService(OperatorServiceServicer):
     async def ReadFiles(
         self, request: pb.ReadFilesRequest, context: Context
     ) -> AsyncIterator[pb.ReadFilesResponse]:
-        await authorise(self._core.credentials, context, *READERS)
+        caller = await authorise(self._core.credentials, context, *READERS)
         run = await self._stored(request.id, context, "none")
         try:
             nodes = set(ranges.expand(request.nodes) if request.HasField("nodes") else run.plan.nodes)
@@ -194,9 +214,28 @@ class OperatorService(OperatorServiceServicer):
             await refuse(
                 context, f"run {run.id} is on {ranges.fold(run.plan.nodes)}, not {ranges.fold(strangers)}"
             )
+        if pruned := await self._core.read(lambda connection: RunStore(connection).pruning.of_files(run.id)):
+            await context.abort(grpc.StatusCode.NOT_FOUND, pruned)
         kind = "artifacts/" if request.kind == pb.ReadFilesRequest.KIND_ARTIFACTS else "logs/"
-        async for piece in read_files(self._core, run, kind, nodes):
+        async for piece in while_in_force(caller, context, read_files(self._core, run, kind, nodes)):
             yield piece
+
+    def _nodes(self) -> Iterator[pb.Node]:
+        return (views.node(self._core.fleet[name]) for name in self._core.enrolled())
+
+    async def _headers(self, limit: int) -> list[pb.Run]:
+        return await self._core.read(
+            lambda connection: [views.run_header(run) for run in newest_first(connection, limit or None)]
+        )
+
+    async def _snapshot(self, request: pb.GetRunRequest, context: Context) -> Run:
+        """The run as it is stored, with the progress that is not. Nothing changes it afterwards."""
+        run = await self._stored(request.id, context, "headlines" if request.headlines_only else "all")
+        if live := self._core.scheduler.runs.get(run.id):
+            run.waiting, run.allocations = live.waiting, copy.deepcopy(live.allocations)
+            for job, current in zip(run.jobs, live.jobs, strict=False):
+                job.activity, job.samples = current.activity, dict(current.samples)
+        return run
 
     async def _current(self, run_id: str, context: Context) -> Run:
         """The scheduler's own object while the run lasts, so that its changes can be seen."""
@@ -208,8 +247,11 @@ class OperatorService(OperatorServiceServicer):
     ) -> Run:
         run = await self._core.read(lambda connection: RunStore(connection).get(_number(run_id), measured))
         if run is None:
+            pruned = await self._core.read(
+                lambda connection: RunStore(connection).pruning.of_run(_number(run_id))
+            )
             await context.abort(
-                grpc.StatusCode.NOT_FOUND, f"there is no run {run_id[:50]!r}; see `collector runs`"
+                grpc.StatusCode.NOT_FOUND, pruned or f"there is no run {run_id[:50]!r}; see `collector runs`"
             )
         return run
 

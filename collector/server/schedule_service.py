@@ -16,7 +16,7 @@ from collector.plans.model import Plan
 from collector.scheduling.cron import DEFAULT_ZONE, Cron
 from collector.scheduling.schedule import Schedule
 from collector.server import planning
-from collector.server.auth import READERS, Context, authorise, refuse
+from collector.server.auth import READERS, Context, authorise, confirm, refuse
 from collector.server.core import Core
 from collector.slurm.terms import on_site
 from collector.store.credentials import Role
@@ -47,6 +47,7 @@ class ScheduleService(ScheduleServiceServicer):
             await pinned(plan, core.state)  # Only as a check: each of its runs finds its own commits.
             warnings = await self._check_with_slurm(plan, request)
             name = _checked(request.name) if request.HasField("name") else _name_for(plan.name)
+            await confirm(caller, context)
             # Nothing is awaited from here until it is saved, so two callers cannot both add it.
             now, known = time.time(), core.timetable.schedules
             new = Schedule(name, cron, plan, limit, caller.name, now, served_at=now)

@@ -60,6 +60,11 @@ class FleetServiceStub(object):
                 request_serializer=rackproof_dot_v1_dot_fleet__pb2.ListBaselinesRequest.SerializeToString,
                 response_deserializer=rackproof_dot_v1_dot_fleet__pb2.ListBaselinesResponse.FromString,
                 _registered_method=True)
+        self.StreamBaselines = channel.unary_stream(
+                '/rackproof.v1.FleetService/StreamBaselines',
+                request_serializer=rackproof_dot_v1_dot_fleet__pb2.StreamBaselinesRequest.SerializeToString,
+                response_deserializer=rackproof_dot_v1_dot_fleet__pb2.StreamBaselinesResponse.FromString,
+                _registered_method=True)
         self.AcceptBaselines = channel.unary_unary(
                 '/rackproof.v1.FleetService/AcceptBaselines',
                 request_serializer=rackproof_dot_v1_dot_fleet__pb2.AcceptBaselinesRequest.SerializeToString,
@@ -106,6 +111,13 @@ class FleetServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StreamBaselines(self, request, context):
+        """The same in pages, since that answer can exceed gRPC's default limit of 4 MiB.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def AcceptBaselines(self, request, context):
         """Pins the latest level of each series that has moved, and clears its regressions.
         """
@@ -140,6 +152,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListBaselines,
                     request_deserializer=rackproof_dot_v1_dot_fleet__pb2.ListBaselinesRequest.FromString,
                     response_serializer=rackproof_dot_v1_dot_fleet__pb2.ListBaselinesResponse.SerializeToString,
+            ),
+            'StreamBaselines': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamBaselines,
+                    request_deserializer=rackproof_dot_v1_dot_fleet__pb2.StreamBaselinesRequest.FromString,
+                    response_serializer=rackproof_dot_v1_dot_fleet__pb2.StreamBaselinesResponse.SerializeToString,
             ),
             'AcceptBaselines': grpc.unary_unary_rpc_method_handler(
                     servicer.AcceptBaselines,
@@ -283,6 +300,33 @@ class FleetService(object):
             '/rackproof.v1.FleetService/ListBaselines',
             rackproof_dot_v1_dot_fleet__pb2.ListBaselinesRequest.SerializeToString,
             rackproof_dot_v1_dot_fleet__pb2.ListBaselinesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamBaselines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rackproof.v1.FleetService/StreamBaselines',
+            rackproof_dot_v1_dot_fleet__pb2.StreamBaselinesRequest.SerializeToString,
+            rackproof_dot_v1_dot_fleet__pb2.StreamBaselinesResponse.FromString,
             options,
             channel_credentials,
             insecure,

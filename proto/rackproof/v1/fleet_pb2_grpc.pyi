@@ -43,6 +43,8 @@ class FleetServiceStub:
     """Takes nodes out of default selections, or puts them back. Repeating a call is safe."""
     ListBaselines: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListBaselinesRequest, _fleet_pb2.ListBaselinesResponse]
     """Lists baselines, including those that are still being learnt."""
+    StreamBaselines: _grpc.UnaryStreamMultiCallable[_fleet_pb2.StreamBaselinesRequest, _fleet_pb2.StreamBaselinesResponse]
+    """The same in pages, since that answer can exceed gRPC's default limit of 4 MiB."""
     AcceptBaselines: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.AcceptBaselinesRequest, _fleet_pb2.AcceptBaselinesResponse]
     """Pins the latest level of each series that has moved, and clears its regressions."""
 
@@ -61,6 +63,8 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Takes nodes out of default selections, or puts them back. Repeating a call is safe."""
     ListBaselines: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListBaselinesRequest, _fleet_pb2.ListBaselinesResponse]  # type: ignore[assignment]
     """Lists baselines, including those that are still being learnt."""
+    StreamBaselines: _aio.UnaryStreamMultiCallable[_fleet_pb2.StreamBaselinesRequest, _fleet_pb2.StreamBaselinesResponse]  # type: ignore[assignment]
+    """The same in pages, since that answer can exceed gRPC's default limit of 4 MiB."""
     AcceptBaselines: _aio.UnaryUnaryMultiCallable[_fleet_pb2.AcceptBaselinesRequest, _fleet_pb2.AcceptBaselinesResponse]  # type: ignore[assignment]
     """Pins the latest level of each series that has moved, and clears its regressions."""
 
@@ -106,6 +110,14 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.ListBaselinesResponse, _abc.Awaitable[_fleet_pb2.ListBaselinesResponse]]:
         """Lists baselines, including those that are still being learnt."""
+
+    @_abc_1.abstractmethod
+    def StreamBaselines(
+        self,
+        request: _fleet_pb2.StreamBaselinesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_fleet_pb2.StreamBaselinesResponse], _abc.AsyncIterator[_fleet_pb2.StreamBaselinesResponse]]:
+        """The same in pages, since that answer can exceed gRPC's default limit of 4 MiB."""
 
     @_abc_1.abstractmethod
     def AcceptBaselines(

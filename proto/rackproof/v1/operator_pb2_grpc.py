@@ -29,6 +29,10 @@ class OperatorServiceStub(object):
     """Every call carries "authorization: Bearer SECRET". A viewer may list, get, watch and read; the
     rest needs an operator. UNAUTHENTICATED: unknown, expired or revoked secret. PERMISSION_DENIED:
     wrong role. INVALID_ARGUMENT and NOT_FOUND: nothing was changed, and the details say why.
+    A stream ends with UNAUTHENTICATED once its secret has expired or is revoked.
+
+    An answer to ListNodes, ListRuns or GetRun can exceed gRPC's default limit of 4 MiB. Each has a
+    Stream twin, which gives the same in pages. A collector that lacks those answers UNIMPLEMENTED.
     """
 
     def __init__(self, channel):
@@ -57,6 +61,11 @@ class OperatorServiceStub(object):
                 request_serializer=rackproof_dot_v1_dot_operator__pb2.ListNodesRequest.SerializeToString,
                 response_deserializer=rackproof_dot_v1_dot_operator__pb2.ListNodesResponse.FromString,
                 _registered_method=True)
+        self.StreamNodes = channel.unary_stream(
+                '/rackproof.v1.OperatorService/StreamNodes',
+                request_serializer=rackproof_dot_v1_dot_operator__pb2.StreamNodesRequest.SerializeToString,
+                response_deserializer=rackproof_dot_v1_dot_operator__pb2.StreamNodesResponse.FromString,
+                _registered_method=True)
         self.ListWorkloads = channel.unary_unary(
                 '/rackproof.v1.OperatorService/ListWorkloads',
                 request_serializer=rackproof_dot_v1_dot_operator__pb2.ListWorkloadsRequest.SerializeToString,
@@ -77,10 +86,20 @@ class OperatorServiceStub(object):
                 request_serializer=rackproof_dot_v1_dot_operator__pb2.ListRunsRequest.SerializeToString,
                 response_deserializer=rackproof_dot_v1_dot_operator__pb2.ListRunsResponse.FromString,
                 _registered_method=True)
+        self.StreamRuns = channel.unary_stream(
+                '/rackproof.v1.OperatorService/StreamRuns',
+                request_serializer=rackproof_dot_v1_dot_operator__pb2.StreamRunsRequest.SerializeToString,
+                response_deserializer=rackproof_dot_v1_dot_operator__pb2.StreamRunsResponse.FromString,
+                _registered_method=True)
         self.GetRun = channel.unary_unary(
                 '/rackproof.v1.OperatorService/GetRun',
                 request_serializer=rackproof_dot_v1_dot_operator__pb2.GetRunRequest.SerializeToString,
                 response_deserializer=rackproof_dot_v1_dot_operator__pb2.GetRunResponse.FromString,
+                _registered_method=True)
+        self.StreamRun = channel.unary_stream(
+                '/rackproof.v1.OperatorService/StreamRun',
+                request_serializer=rackproof_dot_v1_dot_operator__pb2.StreamRunRequest.SerializeToString,
+                response_deserializer=rackproof_dot_v1_dot_operator__pb2.StreamRunResponse.FromString,
                 _registered_method=True)
         self.WatchRun = channel.unary_stream(
                 '/rackproof.v1.OperatorService/WatchRun',
@@ -103,6 +122,10 @@ class OperatorServiceServicer(object):
     """Every call carries "authorization: Bearer SECRET". A viewer may list, get, watch and read; the
     rest needs an operator. UNAUTHENTICATED: unknown, expired or revoked secret. PERMISSION_DENIED:
     wrong role. INVALID_ARGUMENT and NOT_FOUND: nothing was changed, and the details say why.
+    A stream ends with UNAUTHENTICATED once its secret has expired or is revoked.
+
+    An answer to ListNodes, ListRuns or GetRun can exceed gRPC's default limit of 4 MiB. Each has a
+    Stream twin, which gives the same in pages. A collector that lacks those answers UNIMPLEMENTED.
     """
 
     def CreateToken(self, request, context):
@@ -129,6 +152,12 @@ class OperatorServiceServicer(object):
     def ListNodes(self, request, context):
         """Lists every enrolled node.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamNodes(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -162,9 +191,21 @@ class OperatorServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StreamRuns(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetRun(self, request, context):
-        """Returns a whole run. The answer can exceed gRPC's default limit of 4 MiB.
+        """Returns a whole run.
         """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamRun(self, request, context):
+        """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -213,6 +254,11 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     request_deserializer=rackproof_dot_v1_dot_operator__pb2.ListNodesRequest.FromString,
                     response_serializer=rackproof_dot_v1_dot_operator__pb2.ListNodesResponse.SerializeToString,
             ),
+            'StreamNodes': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamNodes,
+                    request_deserializer=rackproof_dot_v1_dot_operator__pb2.StreamNodesRequest.FromString,
+                    response_serializer=rackproof_dot_v1_dot_operator__pb2.StreamNodesResponse.SerializeToString,
+            ),
             'ListWorkloads': grpc.unary_unary_rpc_method_handler(
                     servicer.ListWorkloads,
                     request_deserializer=rackproof_dot_v1_dot_operator__pb2.ListWorkloadsRequest.FromString,
@@ -233,10 +279,20 @@ def add_OperatorServiceServicer_to_server(servicer, server):
                     request_deserializer=rackproof_dot_v1_dot_operator__pb2.ListRunsRequest.FromString,
                     response_serializer=rackproof_dot_v1_dot_operator__pb2.ListRunsResponse.SerializeToString,
             ),
+            'StreamRuns': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamRuns,
+                    request_deserializer=rackproof_dot_v1_dot_operator__pb2.StreamRunsRequest.FromString,
+                    response_serializer=rackproof_dot_v1_dot_operator__pb2.StreamRunsResponse.SerializeToString,
+            ),
             'GetRun': grpc.unary_unary_rpc_method_handler(
                     servicer.GetRun,
                     request_deserializer=rackproof_dot_v1_dot_operator__pb2.GetRunRequest.FromString,
                     response_serializer=rackproof_dot_v1_dot_operator__pb2.GetRunResponse.SerializeToString,
+            ),
+            'StreamRun': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamRun,
+                    request_deserializer=rackproof_dot_v1_dot_operator__pb2.StreamRunRequest.FromString,
+                    response_serializer=rackproof_dot_v1_dot_operator__pb2.StreamRunResponse.SerializeToString,
             ),
             'WatchRun': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchRun,
@@ -265,6 +321,10 @@ class OperatorService(object):
     """Every call carries "authorization: Bearer SECRET". A viewer may list, get, watch and read; the
     rest needs an operator. UNAUTHENTICATED: unknown, expired or revoked secret. PERMISSION_DENIED:
     wrong role. INVALID_ARGUMENT and NOT_FOUND: nothing was changed, and the details say why.
+    A stream ends with UNAUTHENTICATED once its secret has expired or is revoked.
+
+    An answer to ListNodes, ListRuns or GetRun can exceed gRPC's default limit of 4 MiB. Each has a
+    Stream twin, which gives the same in pages. A collector that lacks those answers UNIMPLEMENTED.
     """
 
     @staticmethod
@@ -365,6 +425,33 @@ class OperatorService(object):
             '/rackproof.v1.OperatorService/ListNodes',
             rackproof_dot_v1_dot_operator__pb2.ListNodesRequest.SerializeToString,
             rackproof_dot_v1_dot_operator__pb2.ListNodesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamNodes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rackproof.v1.OperatorService/StreamNodes',
+            rackproof_dot_v1_dot_operator__pb2.StreamNodesRequest.SerializeToString,
+            rackproof_dot_v1_dot_operator__pb2.StreamNodesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -484,6 +571,33 @@ class OperatorService(object):
             _registered_method=True)
 
     @staticmethod
+    def StreamRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rackproof.v1.OperatorService/StreamRuns',
+            rackproof_dot_v1_dot_operator__pb2.StreamRunsRequest.SerializeToString,
+            rackproof_dot_v1_dot_operator__pb2.StreamRunsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetRun(request,
             target,
             options=(),
@@ -500,6 +614,33 @@ class OperatorService(object):
             '/rackproof.v1.OperatorService/GetRun',
             rackproof_dot_v1_dot_operator__pb2.GetRunRequest.SerializeToString,
             rackproof_dot_v1_dot_operator__pb2.GetRunResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamRun(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rackproof.v1.OperatorService/StreamRun',
+            rackproof_dot_v1_dot_operator__pb2.StreamRunRequest.SerializeToString,
+            rackproof_dot_v1_dot_operator__pb2.StreamRunResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -30,6 +30,10 @@ class OperatorServiceStub:
     """Every call carries "authorization: Bearer SECRET". A viewer may list, get, watch and read; the
     rest needs an operator. UNAUTHENTICATED: unknown, expired or revoked secret. PERMISSION_DENIED:
     wrong role. INVALID_ARGUMENT and NOT_FOUND: nothing was changed, and the details say why.
+    A stream ends with UNAUTHENTICATED once its secret has expired or is revoked.
+
+    An answer to ListNodes, ListRuns or GetRun can exceed gRPC's default limit of 4 MiB. Each has a
+    Stream twin, which gives the same in pages. A collector that lacks those answers UNIMPLEMENTED.
     """
 
     @_typing.overload
@@ -44,6 +48,7 @@ class OperatorServiceStub:
     """Revokes a token, or a node's credential, at once. The node's name is then free."""
     ListNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesResponse]
     """Lists every enrolled node."""
+    StreamNodes: _grpc.UnaryStreamMultiCallable[_operator_pb2.StreamNodesRequest, _operator_pb2.StreamNodesResponse]
     ListWorkloads: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListWorkloadsRequest, _operator_pb2.ListWorkloadsResponse]
     """Lists the collector's catalogue."""
     ListFeatures: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListFeaturesRequest, _operator_pb2.ListFeaturesResponse]
@@ -54,8 +59,10 @@ class OperatorServiceStub:
     """Checks a plan and queues a run of it. Repeating a call queues another run."""
     ListRuns: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListRunsRequest, _operator_pb2.ListRunsResponse]
     """Lists runs, newest first, without their nodes, jobs and measurements."""
+    StreamRuns: _grpc.UnaryStreamMultiCallable[_operator_pb2.StreamRunsRequest, _operator_pb2.StreamRunsResponse]
     GetRun: _grpc.UnaryUnaryMultiCallable[_operator_pb2.GetRunRequest, _operator_pb2.GetRunResponse]
-    """Returns a whole run. The answer can exceed gRPC's default limit of 4 MiB."""
+    """Returns a whole run."""
+    StreamRun: _grpc.UnaryStreamMultiCallable[_operator_pb2.StreamRunRequest, _operator_pb2.StreamRunResponse]
     WatchRun: _grpc.UnaryStreamMultiCallable[_operator_pb2.WatchRunRequest, _operator_pb2.WatchRunResponse]
     """Streams a run's jobs as they change, and ends when the run does."""
     CancelRun: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CancelRunRequest, _operator_pb2.CancelRunResponse]
@@ -68,6 +75,10 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     """Every call carries "authorization: Bearer SECRET". A viewer may list, get, watch and read; the
     rest needs an operator. UNAUTHENTICATED: unknown, expired or revoked secret. PERMISSION_DENIED:
     wrong role. INVALID_ARGUMENT and NOT_FOUND: nothing was changed, and the details say why.
+    A stream ends with UNAUTHENTICATED once its secret has expired or is revoked.
+
+    An answer to ListNodes, ListRuns or GetRun can exceed gRPC's default limit of 4 MiB. Each has a
+    Stream twin, which gives the same in pages. A collector that lacks those answers UNIMPLEMENTED.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -79,6 +90,7 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     """Revokes a token, or a node's credential, at once. The node's name is then free."""
     ListNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Lists every enrolled node."""
+    StreamNodes: _aio.UnaryStreamMultiCallable[_operator_pb2.StreamNodesRequest, _operator_pb2.StreamNodesResponse]  # type: ignore[assignment]
     ListWorkloads: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListWorkloadsRequest, _operator_pb2.ListWorkloadsResponse]  # type: ignore[assignment]
     """Lists the collector's catalogue."""
     ListFeatures: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListFeaturesRequest, _operator_pb2.ListFeaturesResponse]  # type: ignore[assignment]
@@ -89,8 +101,10 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     """Checks a plan and queues a run of it. Repeating a call queues another run."""
     ListRuns: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListRunsRequest, _operator_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Lists runs, newest first, without their nodes, jobs and measurements."""
+    StreamRuns: _aio.UnaryStreamMultiCallable[_operator_pb2.StreamRunsRequest, _operator_pb2.StreamRunsResponse]  # type: ignore[assignment]
     GetRun: _aio.UnaryUnaryMultiCallable[_operator_pb2.GetRunRequest, _operator_pb2.GetRunResponse]  # type: ignore[assignment]
-    """Returns a whole run. The answer can exceed gRPC's default limit of 4 MiB."""
+    """Returns a whole run."""
+    StreamRun: _aio.UnaryStreamMultiCallable[_operator_pb2.StreamRunRequest, _operator_pb2.StreamRunResponse]  # type: ignore[assignment]
     WatchRun: _aio.UnaryStreamMultiCallable[_operator_pb2.WatchRunRequest, _operator_pb2.WatchRunResponse]  # type: ignore[assignment]
     """Streams a run's jobs as they change, and ends when the run does."""
     CancelRun: _aio.UnaryUnaryMultiCallable[_operator_pb2.CancelRunRequest, _operator_pb2.CancelRunResponse]  # type: ignore[assignment]
@@ -102,6 +116,10 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
     """Every call carries "authorization: Bearer SECRET". A viewer may list, get, watch and read; the
     rest needs an operator. UNAUTHENTICATED: unknown, expired or revoked secret. PERMISSION_DENIED:
     wrong role. INVALID_ARGUMENT and NOT_FOUND: nothing was changed, and the details say why.
+    A stream ends with UNAUTHENTICATED once its secret has expired or is revoked.
+
+    An answer to ListNodes, ListRuns or GetRun can exceed gRPC's default limit of 4 MiB. Each has a
+    Stream twin, which gives the same in pages. A collector that lacks those answers UNIMPLEMENTED.
     """
 
     @_abc_1.abstractmethod
@@ -135,6 +153,13 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.ListNodesResponse, _abc.Awaitable[_operator_pb2.ListNodesResponse]]:
         """Lists every enrolled node."""
+
+    @_abc_1.abstractmethod
+    def StreamNodes(
+        self,
+        request: _operator_pb2.StreamNodesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamNodesResponse], _abc.AsyncIterator[_operator_pb2.StreamNodesResponse]]: ...
 
     @_abc_1.abstractmethod
     def ListWorkloads(
@@ -171,12 +196,26 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists runs, newest first, without their nodes, jobs and measurements."""
 
     @_abc_1.abstractmethod
+    def StreamRuns(
+        self,
+        request: _operator_pb2.StreamRunsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamRunsResponse], _abc.AsyncIterator[_operator_pb2.StreamRunsResponse]]: ...
+
+    @_abc_1.abstractmethod
     def GetRun(
         self,
         request: _operator_pb2.GetRunRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_operator_pb2.GetRunResponse, _abc.Awaitable[_operator_pb2.GetRunResponse]]:
-        """Returns a whole run. The answer can exceed gRPC's default limit of 4 MiB."""
+        """Returns a whole run."""
+
+    @_abc_1.abstractmethod
+    def StreamRun(
+        self,
+        request: _operator_pb2.StreamRunRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamRunResponse], _abc.AsyncIterator[_operator_pb2.StreamRunResponse]]: ...
 
     @_abc_1.abstractmethod
     def WatchRun(
