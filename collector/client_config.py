@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from collector.plans.document import PlanError, parse
+from rackproof.saved import content_of
 
 FILE_NAME = "operator.yaml"
 _KEYS = ("address", "secret", "ca_certificate")
@@ -26,7 +27,7 @@ class ClientConfig:
     @classmethod
     def read(cls, path: Path) -> "ClientConfig":
         try:
-            document = parse(str(path), path.read_bytes())
+            document = parse(str(path), content_of(path))
             keys = document.entries(_KEYS)
             if missing := [key for key in _KEYS if key not in keys or not keys[key].text().strip()]:
                 raise document.error(f"needs `{missing[0]}`")

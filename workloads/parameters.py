@@ -17,6 +17,8 @@ T = TypeVar("T")
 # own guesses (1e-4 is a string, `no` is false, 010 is eight) never apply.
 Written = str | Sequence[str]
 Reader = Callable[[Written], T]
+MOST_LISTED = 10_000
+"""The values that one parameter's ranges may come to."""
 
 
 @dataclass(frozen=True)
@@ -180,6 +182,8 @@ def sizes(written: Written) -> tuple[int, ...]:
             found.add(size)
             size *= 2
         found.add(end)
+        if len(found) > MOST_LISTED:
+            raise ValueError(f"has more than {MOST_LISTED:,} sizes")
     return tuple(sorted(found))
 
 

@@ -18,7 +18,7 @@ class Unit(str, enum.Enum):
 
 
 _QUANTITY = re.compile(
-    r"(?P<number>[-+]?(?:\d+(?:_\d+)*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(?P<suffix>[^\d\s.,].*)?", re.ASCII
+    r"(?P<number>[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(?P<suffix>[^\d\s.,].*)?", re.ASCII
 )
 _DATA = re.compile(r"(?P<prefix>[kmgt]?)(?P<binary>i?)(?P<word>b|bytes?|bits?|)", re.IGNORECASE)
 _PER_SECOND = re.compile(r"(.*?)\s*(?:/\s*(?:s|sec|second)|ps)", re.IGNORECASE)

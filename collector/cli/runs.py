@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from collector import ranges, wording
-from collector.cli import documents, spreadsheet
+from collector.cli import answers, documents, spreadsheet
 from collector.cli.client import TIMEOUT, connect
 from collector.cli.documents import emit, word
 from collector.cli.options import Exit, Failure
@@ -16,7 +16,6 @@ from collector.cli.terminal import Row, note, show, styled, table, when
 from rackproof.v1 import operator_pb2 as pb
 from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
 
-_LARGEST_FILE = 2 * 2**20
 _EXITS = {pb.VERDICT_UNSPECIFIED: Exit.OK, pb.VERDICT_PASS: Exit.OK, pb.VERDICT_FAIL: Exit.FAIL}
 
 
@@ -48,13 +47,14 @@ def attach_configs(request: pb.ScheduleRequest) -> None:
 
 
 def read_file(name: str, what: str) -> pb.ScheduleRequest.PlanFile:
+    from rackproof.saved import LARGEST_FILE, content_of
+
     try:
-        with Path(name).expanduser().open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
+        content = content_of(Path(name).expanduser())
     except (OSError, ValueError, RuntimeError) as error:
         raise Failure(f"cannot read the {what} {name}: {getattr(error, 'strerror', error)}") from None
-    if len(content) > _LARGEST_FILE:
-        raise Failure(f"{name} is too large to be a {what}")
+    if len(content) > LARGEST_FILE:
+        raise Failure(f"{name} is too large to be a {what}: the limit is {LARGEST_FILE >> 20} MiB")
     return pb.ScheduleRequest.PlanFile(name=name.encode(errors="replace").decode(), content=content)
 
 
@@ -137,7 +137,7 @@ def await_run(stub: OperatorServiceStub, run: pb.Run, *, whole: bool) -> pb.Run:
 
 def fetch(stub: OperatorServiceStub, run_id: str, *, whole: bool, wait_for_ready: bool = False) -> pb.Run:
     request = pb.GetRunRequest(id=run_id, headlines_only=not whole, fingerprints=True)
-    return stub.GetRun(request, timeout=TIMEOUT, wait_for_ready=wait_for_ready).run
+    return answers.run(stub, request, wait_for_ready=wait_for_ready)
 
 
 def report(run: pb.Run, *, as_json: bool, everything: bool = False) -> Exit:
@@ -171,7 +171,7 @@ def export_run(config: Path | None, run_id: str, *, wait: bool) -> Exit:
 
 def list_runs(config: Path | None, limit: int, *, as_json: bool) -> None:
     with connect(config) as stub:
-        runs = stub.ListRuns(pb.ListRunsRequest(limit=limit), timeout=TIMEOUT).runs
+        runs = answers.runs(stub, limit)
     if as_json:
         emit([documents.run_header(run) for run in runs])
     elif not runs:

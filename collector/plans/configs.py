@@ -13,8 +13,6 @@ from workloads.configuration import BadKey, Configuration, Tree
 from workloads.spec import Workload
 
 CONFIG = "config"
-# Aliases can make a few lines stand for any number of values.
-_MOST_VALUES = 100_000
 _DEEPEST = 20
 
 
@@ -32,14 +30,27 @@ def path_of(named: Value) -> str:
     return os.fspath(PurePath(named.source).parent / written if beside_the_plan else written)
 
 
-def translate(named: Value, workload: Workload, files: Mapping[str, bytes]) -> Translation:
-    """Raises `PlanError`."""
-    if not workload.config_reader:
-        raise named.error(f"{workload.name} reads no config file")
-    path = path_of(named)
-    if path not in files:
-        raise named.error(f"{path} was not sent with the request")
-    document, places = parse(path, files[path]), _Places()
+class Configs:
+    """The files of one request. Each is read once, however many steps and variants name it."""
+
+    def __init__(self, files: Mapping[str, bytes]) -> None:
+        self._files = files
+        self._known: dict[tuple[str, str], Translation] = {}
+
+    def translate(self, named: Value, workload: Workload) -> Translation:
+        """Raises `PlanError`."""
+        if not workload.config_reader:
+            raise named.error(f"{workload.name} reads no config file")
+        path = path_of(named)
+        if path not in self._files:
+            raise named.error(f"{path} was not sent with the request")
+        if (path, workload.name) not in self._known:
+            self._known[path, workload.name] = _translate(path, self._files[path], workload)
+        return self._known[path, workload.name]
+
+
+def _translate(path: str, content: bytes, workload: Workload) -> Translation:
+    document, places = parse(path, content), _Places()
     configuration = Configuration({key: places.tree(value) for key, value in document.entries().items()})
     try:
         pkgutil.resolve_name(workload.config_reader)(configuration)
@@ -69,13 +80,10 @@ def translate(named: Value, workload: Workload, files: Mapping[str, bytes]) -> T
 class _Places(dict[str, Value]):
     """Where each key of a file stands, for error messages."""
 
-    count = 0
-
     def tree(self, value: Value, depth: int = 0) -> Tree:
         self[value.path] = value
-        self.count += 1
-        if self.count > _MOST_VALUES or depth > _DEEPEST:
-            raise value.error("the file is too large, or nested too deeply, to be a config")
+        if depth > _DEEPEST:
+            raise value.error("the file is nested too deeply to be a config")
         if value.is_mapping:
             return {key: self.tree(entry, depth + 1) for key, entry in value.entries().items()}
         return [self.tree(item, depth + 1) for item in value.items()] if value.is_list else value.text()

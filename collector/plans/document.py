@@ -109,10 +109,11 @@ class Value:
             own[key] = value
             if key == "<<":
                 if depth > _DEEPEST_MERGE:
-                    raise value.error("merges itself")
+                    raise value.error(f"merges may be nested {_DEEPEST_MERGE} deep")
                 for part in value.items():
                     inherited = Value(part.node, self.source, self.path, part.line)
-                    merged = inherited.entries(valid, what, depth=depth + 1) | merged
+                    for name, entry in inherited.entries(valid, what, depth=depth + 1).items():
+                        merged.setdefault(name, entry)
             elif valid is not None and key not in valid:
                 hint = " Put a space after the colon." if ":" in key else ""
                 raise value.error(unknown_name(what, key, valid) + hint)

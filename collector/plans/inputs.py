@@ -9,6 +9,7 @@ import yaml
 
 from collector.plans.document import FROM_FLAG, PlanError, Value
 from rackproof.names import split_assignment
+from rackproof.saved import MOST_CHARACTERS, YamlError, check_expansion
 from workloads import parameters as p
 from workloads.units import Unit, parse_quantity
 
@@ -77,8 +78,10 @@ def _read(name: str, entry: Value, given: Value | None) -> yaml.Node:
     members = _members(value, default) if kind == "list" else [value]
     texts = [member.read(_TYPES[kind]) for member in members]
     choices = keys["choices"].read(p.items) if "choices" in keys else texts
-    if strangers := [text for text in texts if text not in choices]:
-        raise value.error(f"{strangers[0]!r} is none of {', '.join(choices)}")
+    if strangers := set(texts).difference(choices):
+        raise value.error(
+            f"{next(text for text in texts if text in strangers)!r} is none of {', '.join(choices)}"
+        )
     nodes = [yaml.ScalarNode(FROM_FLAG if given else "", text) for text in texts]
     return yaml.SequenceNode("", nodes) if kind == "list" else nodes[0]
 
@@ -96,9 +99,12 @@ def _members(value: Value, default: Value | None) -> list[Value]:
 def substitute(value: Value, inputs: Inputs) -> Value:
     """A copy with the inputs in place. Their text is never read as YAML."""
     copies: dict[int, yaml.Node] = {}
+    texts = {name: _joined(node) for name, node in inputs.items()}
+    room = MOST_CHARACTERS
 
     def visit(node: yaml.Node) -> yaml.Node:
-        if id(node) in copies:  # An alias, which may stand inside what it names.
+        nonlocal room
+        if id(node) in copies:  # An alias.
             return copies[id(node)]
         own = copies[id(node)] = copy.copy(node)
         if isinstance(node, yaml.MappingNode):
@@ -106,25 +112,39 @@ def substitute(value: Value, inputs: Inputs) -> Value:
         elif isinstance(node, yaml.SequenceNode):
             own.value = [visit(item) for item in node.value]
         elif "$" in node.value:
-            own = copies[id(node)] = _filled(Value(node, value.source, line=node.start_mark.line + 1), inputs)
+            scalar = Value(node, value.source, line=node.start_mark.line + 1)
+            room -= sum(len(texts.get(name, "")) for name in _uses(node.value))
+            if room < 0:
+                raise scalar.error(
+                    f"too large: its inputs come to more than {MOST_CHARACTERS >> 20} MiB of text"
+                )
+            own = copies[id(node)] = _filled(scalar, inputs, texts)
             own.start_mark = node.start_mark
         return own
 
-    return Value(visit(value.node), value.source, value.path, value.line)
+    try:
+        check_expansion(value.source, filled := visit(value.node), "inputs")
+    except YamlError as error:
+        raise PlanError(str(error)) from None
+    except RecursionError:
+        raise value.error("nested too deeply") from None
+    return Value(filled, value.source, value.path, value.line)
 
 
-def _filled(scalar: Value, inputs: Inputs) -> yaml.Node:
+def _uses(text: str) -> list[str]:
+    return [name for use in string.Template.pattern.finditer(text) if (name := use["named"] or use["braced"])]
+
+
+def _joined(node: yaml.Node) -> str:
+    return ",".join(item.value for item in node.value) if isinstance(node, yaml.SequenceNode) else node.value
+
+
+def _filled(scalar: Value, inputs: Inputs, texts: Mapping[str, str]) -> yaml.Node:
     template = string.Template(scalar.text())
-    if strangers := [name for name in template.get_identifiers() if name not in inputs]:
+    if strangers := [name for name in _uses(template.template) if name not in inputs]:
         raise scalar.error(f"{p.unknown_name('input', strangers[0], inputs)}. For a dollar sign, write $$.")
     if not template.is_valid():
         raise scalar.error("an input is written $name or ${name}. For a dollar sign, write $$.")
     if whole := re.fullmatch(r"\$(\w+)|\$\{(\w+)}", template.template):
         return copy.copy(inputs[whole[1] or whole[2]])
-    texts = {
-        name: ",".join(item.value for item in node.value)
-        if isinstance(node, yaml.SequenceNode)
-        else node.value
-        for name, node in inputs.items()
-    }
     return yaml.ScalarNode("", template.substitute(texts))

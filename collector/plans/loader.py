@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from collector import ranges
-from collector.plans import built_in, variants
+from collector.plans import bounds, built_in, variants
 from collector.plans.builds import check_builds
-from collector.plans.configs import CONFIG, path_of
+from collector.plans.configs import CONFIG, Configs, path_of
 from collector.plans.document import PlanError, Value, name_in, parse
 from collector.plans.inputs import read_inputs, substitute
 from collector.plans.limit import Limit
@@ -54,17 +54,16 @@ def load(request: ScheduleRequest, known: KnownNodes | None) -> Plan:
     experiment, each = variants.read_experiment(keys)
     settings = _settings(request.settings, workloads, each)
     runtime = read_runtime(keys.get("runtime"), Runtime())
-    configs = {config.name: config.content for config in request.configs}
+    configs = Configs({config.name: config.content for config in request.configs})
+    source = file.name if file else name
+    bounds.check_counts(source, len(steps), len(each), len(nodes or (known.enrolled if known else ())))
+    read = (
+        read_step(step | flags, workload, settings, variant, runtime, nodes, configs)
+        for variant in each
+        for step, workload in zip(steps, workloads, strict=True)
+    )
     plan = Plan(
-        name,
-        nodes or (),
-        tuple(
-            read_step(step | flags, workload, settings, variant, runtime, nodes, configs)
-            for variant in each
-            for step, workload in zip(steps, workloads, strict=True)
-        ),
-        experiment=experiment,
-        slurm=read_terms(request),
+        name, nodes or (), bounds.taken(source, read), experiment=experiment, slurm=read_terms(request)
     )
     check_builds(plan)
     return plan

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from collector import ranges
-from collector.plans.configs import CONFIG, Translation, translate
+from collector.plans.configs import CONFIG, Configs, Translation
 from collector.plans.document import Value
 from collector.plans.expectations import read_expectation
 from collector.plans.model import DEFAULT_TIMEOUT, Runtime, Step
@@ -63,11 +63,11 @@ def read_step(
     variant: Variant,
     runtime: Runtime,
     nodes: Sequence[str] | None,
-    configs: Mapping[str, bytes],
+    configs: Configs,
 ) -> Step:
     settings = {**variant.params, **settings}
     config = (settings.get(CONFIG) if workload.config_reader else None) or own_config(keys)
-    translation = translate(config, workload, configs) if config and config.text() else Translation()
+    translation = configs.translate(config, workload) if config and config.text() else Translation()
     parameters = _parameters(keys, workload, settings, translation)
     for override in (keys.get("runtime"), *variant.runtimes):
         runtime = read_runtime(override, runtime)

@@ -8,11 +8,13 @@ from collector.plans.document import PlanError
 from rackproof.saved import decode
 from workloads.parameters import unknown_name
 
+# On a fabric with rails, a node is on several switches.
+_MOST_MENTIONS = 2 * ranges.MOST_NODES
 # `scontrol show topology` adds Level.
 _KEYS = ("SwitchName", "Nodes", "Switches", "LinkSpeed", "Level", "BlockName", "BlockSizes")
 _KEY = re.compile(r"(?<![^\s,])(\w+)\s*=")
 # A list may have spaces inside its brackets and beside its commas, and nowhere else.
-_VALUE = re.compile(r'"[^"]*"|(?:\[[^]]*]|\s*,\s*|[^\s=])*')
+_VALUE = re.compile(r'"[^"]*"|(?:\[[^][]*]|\s*,\s*|[^\s=])*')
 
 
 def read_switches(name: str, content: bytes) -> dict[str, str]:
@@ -21,6 +23,7 @@ def read_switches(name: str, content: bytes) -> dict[str, str]:
         raise PlanError(f"{name}: give a topology.conf, or the output of `scontrol show topology`")
     switches: dict[str, str] = {}
     defined: dict[str, int] = {}
+    mentions = 0
     for number, line in _lines(decode(content)):
         try:
             settings = _settings(line)
@@ -32,7 +35,10 @@ def read_switches(name: str, content: bytes) -> dict[str, str]:
             # Most likely a copied line, which would make two switches pass for one.
             if defined.setdefault(switch, number) != number:
                 raise ValueError(f"{switch!r} is already defined on line {defined[switch]}")
-            for node in ranges.expand(settings["nodes"]):
+            nodes = ranges.expand(settings["nodes"])
+            if (mentions := mentions + len(nodes)) > _MOST_MENTIONS:
+                raise ValueError(f"the switches so far list more than {_MOST_MENTIONS:,} nodes")
+            for node in nodes:
                 switches.setdefault(node, switch)
         except ValueError as error:
             raise PlanError(f"{name}:{number}: {error}") from None

@@ -29,7 +29,7 @@ class SiteFiles:
         """For clients that dial `host`. Raises ValueError."""
         key = _read_key(self.key)
         chain = list(dict.fromkeys(read_certificates(self.certificate)))
-        ours = [pem for pem in chain if _parsed(pem).public_key() == key.public_key()]
+        ours = [pem for pem in chain if _public_key(pem, self.certificate) == key.public_key()]
         if not ours:
             raise ValueError(f"{self.key} is not the key of the certificate in {self.certificate}")
         chain = [ours[0], *(pem for pem in chain if pem not in ours)]
@@ -68,6 +68,13 @@ def _read_key(path: Path) -> rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey:
     if isinstance(key, ec.EllipticCurvePrivateKey) and key.curve.name in ("secp256r1", "secp384r1"):
         return key
     raise ValueError(f"gRPC cannot use the kind of key in {path}. Use RSA, or ECDSA with P-256 or P-384.")
+
+
+def _public_key(pem: str, path: Path) -> object:
+    try:
+        return _parsed(pem).public_key()
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion):  # OpenSSL lets more through.
+        raise ValueError(f"{path} has a certificate that is damaged, or of an unknown kind") from None
 
 
 def _parsed(pem: str) -> x509.Certificate:

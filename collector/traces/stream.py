@@ -24,6 +24,9 @@ E = TypeVar("E")
 
 MERGED = "rackproofMerged"
 BLOCK = 1 << 19
+LARGEST = 64 << 30
+# Real traces unpack to some tens of times their size. A small one is let through whatever its ratio.
+_MOST_RATIO, _ANY_RATIO = 200, 128 << 20
 _LARGEST_VALUE = 64 << 20
 _METADATA = ("distributedInfo", "baseTimeNanoseconds")
 _BETWEEN_EVENTS = re.compile(rb"\}\s*,\s*\{")
@@ -167,13 +170,14 @@ class TraceFile(Generic[E]):
         if len(self._buffer) > _LARGEST_VALUE:
             raise self._malformed(f"one value runs on for over {_LARGEST_VALUE >> 20} MiB")
         # Doubling keeps the rescans of one long value linear.
-        wanted, before = 2 * len(self._buffer), len(self._buffer)
+        wanted, blocks = min(len(self._buffer), _LARGEST_VALUE - len(self._buffer)), []
         for block in self._blocks:
-            self._buffer += block
-            if len(self._buffer) > wanted:
+            blocks.append(block)
+            if (wanted := wanted - len(block)) < 0:
                 break
-        if len(self._buffer) == before:
+        if not any(blocks):
             raise _truncated(self.path)
+        self._buffer = b"".join([self._buffer, *blocks])
 
 
 def _truncated(path: Path) -> TraceError:
@@ -197,11 +201,23 @@ def _brackets(text: bytes, depth: int) -> tuple[NDArray[np.intp], NDArray[np.int
     return places, depth + np.cumsum(np.where(folded[places] == ord("{"), 1, -1))
 
 
+def _check_size(path: Path, size: int, stored: int | None) -> None:
+    if size > LARGEST:
+        raise TraceError(f"{path} holds more than {LARGEST >> 30} GiB. Profile fewer steps.")
+    if stored and size > max(_ANY_RATIO, _MOST_RATIO * stored):
+        raise TraceError(
+            f"{path} unpacks to more than {_MOST_RATIO} times its size, as no profiler's trace does. "
+            "If it is one, unpack it first."
+        )
+
+
 def _blocks(path: Path) -> Generator[bytes, None, None]:
     """The file as UTF-8. Its first bytes say how it is stored, since names often lie."""
     try:
         with contextlib.ExitStack() as stack:
             file: Any = stack.enter_context(path.open("rb"))
+            stored = path.stat().st_size if path.is_file() else None
+            _check_size(path, stored or 0, stored)
             for _ in range(2):  # Scripts often gzip what the profiler has gzipped already.
                 if file.peek(2).startswith(b"\x1f\x8b"):
                     file = stack.enter_context(gzip.open(file))
@@ -211,7 +227,10 @@ def _blocks(path: Path) -> Generator[bytes, None, None]:
             blocks = iter(lambda: file.read(BLOCK), b"")
             if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 blocks = (text.encode() for text in codecs.iterdecode(blocks, "utf-16", "replace"))
-            yield from blocks
+            size = 0
+            for block in blocks:
+                _check_size(path, size := size + len(block), stored)
+                yield block
     except EOFError:
         raise _truncated(path) from None
     except (gzip.BadGzipFile, zlib.error) as error:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 PIECE_BYTES = 2**20
+MOST_BYTES, MOST_MEMBERS = 64 * 2**30, 1_000_000
 
 
 class BadArchive(Exception):
@@ -56,9 +57,14 @@ def unpack(path: Path, folder: Path) -> None:
     folder = folder.resolve()
     try:
         with tarfile.open(path) as archive:
-            for member in archive:
+            size = 0
+            for count, member in enumerate(archive, start=1):
+                if (size := size + max(0, member.size)) > MOST_BYTES or count > MOST_MEMBERS:
+                    raise BadArchive(
+                        f"it unpacks to more than {MOST_BYTES >> 30} GiB or {MOST_MEMBERS:,} files"
+                    )
                 _extract(archive, member, folder)
-    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError):
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError, OverflowError):
         raise BadArchive("it is not a whole tar archive, plain or compressed by gzip, bzip2 or xz") from None
 
 

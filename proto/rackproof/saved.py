@@ -5,13 +5,26 @@ means, and a repeated key is still there to be refused.
 """
 
 import codecs
+import itertools
 import re
+from pathlib import Path
 
 import yaml
+
+LARGEST_FILE = 2 * 2**20
+# Aliases can make a few lines stand for any amount, so these count each use of one.
+MOST_VALUES = 250_000
+MOST_CHARACTERS = 8 * 2**20
 
 
 class YamlError(Exception):
     """Its message names the file and the line."""
+
+
+def content_of(path: Path) -> bytes:
+    """Enough of a YAML file for `compose` to accept or refuse it, even if it has no end."""
+    with path.open("rb") as file:
+        return file.read(LARGEST_FILE + 1)
 
 
 def decode(content: bytes) -> str:
@@ -24,9 +37,9 @@ def decode(content: bytes) -> str:
             text = content.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
     # Web pages and chat add no-break and zero-width spaces, which nobody can see to remove.
     text = text.translate({0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None}).rstrip("\x1a\0")
-    lines = [line.rstrip(" \t") for line in re.split(r"\r*\n|\r", text)]
+    lines = [line.rstrip(" \t") for line in re.split(r"(?<!\r)\r++\n|\r|\n", text)]
     # YAML allows a tab after a colon or before a comment, and PyYAML does not.
-    return "\n".join(re.sub(r"(?<=[:,-])\t+|\t+(?= *#)", " ", line) for line in lines)
+    return "\n".join(re.sub(r"(?<=[:,-])\t+|(?<!\t)\t++(?= *#)", " ", line) for line in lines)
 
 
 def is_empty(node: yaml.Node) -> bool:
@@ -39,9 +52,17 @@ def line_of(node: yaml.Node) -> int | None:
 
 def compose(name: str, content: bytes) -> yaml.Node | None:
     """The file's one document, or None if it has none."""
+    if len(content) > LARGEST_FILE:
+        raise YamlError(f"{name}: too large: a YAML file holds at most {LARGEST_FILE >> 20} MiB")
     text = decode(content)
     try:
-        documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not is_empty(node)]
+        documents = [node for node in yaml.compose_all(text, _Loader) if not is_empty(node)]
+    except _TooManyValues:
+        raise YamlError(
+            f"{name}: too large: a YAML file holds at most {MOST_VALUES:,} keys and values"
+        ) from None
+    except (ValueError, OverflowError):  # PyYAML's scanner does not check its numbers.
+        raise YamlError(f"{name}: not valid YAML: an escape or a version number is out of range") from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(name, text, error) from None
     except yaml.reader.ReaderError as error:
@@ -53,7 +74,64 @@ def compose(name: str, content: bytes) -> yaml.Node | None:
         raise YamlError(f"{name}: nested too deeply") from None
     if len(documents) > 1:
         raise YamlError(f"{name}:{line_of(documents[1])}: a second YAML document; a file holds one")
-    return documents[0] if documents else None
+    if not documents:
+        return None
+    check_expansion(name, documents[0], "aliases")
+    return documents[0]
+
+
+def check_expansion(name: str, document: yaml.Node, what: str) -> None:
+    """Refuses a document whose shared parts would be too much to read at each place that has them."""
+    sizes: dict[int, tuple[int, int] | None] = {}
+
+    def refuse(node: yaml.Node, why: str) -> YamlError:
+        return YamlError(f"{name}:{line_of(node) or line_of(document)}: {why}")
+
+    def measure(node: yaml.Node) -> tuple[int, int]:
+        if isinstance(node, yaml.ScalarNode):
+            return 1, len(node.value)
+        if id(node) in sizes:
+            if (known := sizes[id(node)]) is None:
+                raise refuse(node, "nested too deeply: through an alias, this holds or merges itself")
+            return known
+        sizes[id(node)] = None
+        values, characters = 1, 0
+        for part in node.value if isinstance(node, yaml.SequenceNode) else itertools.chain(*node.value):
+            more = measure(part)
+            values, characters = values + more[0], characters + more[1]
+            if values > MOST_VALUES or characters > MOST_CHARACTERS:
+                raise refuse(
+                    node,
+                    f"too large: with its {what} written out, this has more than {MOST_VALUES:,} "
+                    f"keys and values or {MOST_CHARACTERS >> 20} MiB of text",
+                )
+        sizes[id(node)] = values, characters
+        return values, characters
+
+    try:
+        measure(document)
+    except RecursionError:
+        raise YamlError(f"{name}: nested too deeply") from None
+
+
+class _TooManyValues(Exception):
+    pass
+
+
+class _Loader(yaml.SafeLoader):
+    """Stops early, since each value takes some hundred bytes of memory for as few as two of text."""
+
+    _values = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self._values += 1
+        if self._values > MOST_VALUES:
+            raise _TooManyValues
+        node = super().compose_node(parent, index)
+        if isinstance(node, yaml.ScalarNode) and not node.value.isascii():
+            # JSON escapes a rare character as two halves. PyYAML leaves them apart, and they cannot be sent.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return node
 
 
 def _syntax_error(name: str, text: str, error: yaml.MarkedYAMLError) -> YamlError:

@@ -67,13 +67,13 @@ def _place(context: typer.Context, name: str) -> str:
 
 def _load(context: typer.Context, path: Path, keys_of: str) -> None:
     from rackproof import settings_file
-    from rackproof.saved import YamlError
+    from rackproof.saved import YamlError, content_of
 
     group: Any = context.find_root().command
     options = group.get_command(context, keys_of).params
     repeatable = {option.name: option.multiple for option in options if not option.is_eager}
     try:
-        settings = settings_file.read(str(path), path.read_bytes(), repeatable)
+        settings = settings_file.read(str(path), content_of(path), repeatable)
     except OSError as error:
         _refuse(context, f"cannot read the settings in {path}: {error.strerror}")
     except YamlError as error:

@@ -2,7 +2,7 @@
 
 import re
 
-_FIELD = re.compile(r'"?([\w.]+)"?\s*:\s*"?([\w.+-]+)"?\s*[,}\n]')
+_FIELD = re.compile(r'"?(?<![\w.])([\w.]+)"?\s*:\s*"?([\w.+-]+)"?\s*[,}\n]')
 _MIB, _GBIT = 2**20, 1e9 / 8
 
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable
 
 LARGEST = 128 * 2**20
+MOST_LINES = 5_000_000
 _SAMPLE = 2**16
 _OPENERS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
     b"\x1f\x8b": lambda file: gzip.GzipFile(fileobj=file),
@@ -51,6 +52,8 @@ def read(file: io.BufferedIOBase) -> str:
                 log = _read_at_most(unpacked)
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise Unreadable(f"cannot be unpacked: {error}") from None
+        except MemoryError:  # An xz file says how much its reader must set aside.
+            raise Unreadable("cannot be unpacked in the memory that is free") from None
     for (offset, magic), kind in _ARCHIVES.items():
         if log.startswith(magic, offset):
             raise Unreadable(f"is {kind}. Unpack it, and give the logs in it")
@@ -58,6 +61,8 @@ def read(file: io.BufferedIOBase) -> str:
     text = decode(log).replace("\0", "")
     if not text or text.isspace():
         raise Unreadable("is empty")
+    if text.count("\n") + text.count("\r") - text.count("\r\n") > MOST_LINES:
+        raise Unreadable(f"has more than {MOST_LINES:,} lines. Leave out its debugging lines, or split it")
     sample = text[:_SAMPLE]
     if len(_NOT_TEXT.findall(sample)) > 0.1 * len(sample):
         raise Unreadable("is not text")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 LONGEST_LINE = 4096
 """No tool's result is longer, and the rest of a line could make a search slow."""
 
-_BREAK = re.compile(r"\r*\n|\r")
+_BREAK = re.compile(r"(?<!\r)\r+\n|\r|\n")
 _INVISIBLE = re.compile(
     r"\x1b(?:\[[0-9;:?]*[A-Za-z]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[(=>]B?)"
     r"|[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b-\u200f\u202a-\u202e\u2066-\u2069\ufeff]"

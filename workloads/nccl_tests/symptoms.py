@@ -40,7 +40,7 @@ _SYSTEM = re.compile(
     r"|(?:srun|slurmstepd\S*): error: .*(?:tasks? [\d,-]+: |CANCELLED|Unable to|oom.kill|execve).*"
     r"|error while loading shared libraries.*|Segmentation fault.*|Bus error.*|Memory access fault by GPU.*"
     r"|An error occurred in MPI_\w+|(?:ORTE|PRTE) (?:was unable|has lost).*|There are not enough slots.*"
-    r"|BAD TERMINATION OF ONE.*|\w+_perf\w*: (?:command not found|No such file).*"
+    r"|BAD TERMINATION OF ONE.*|(?<!\w)\w+_perf\w*: (?:command not found|No such file).*"
 )
 _FABRIC = "Check cables, switch ports, routes, MTU and the GID index."
 _KINDS: list[tuple[str, type[WorkloadError], str]] = [

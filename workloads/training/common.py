@@ -13,7 +13,6 @@ from workloads.units import Unit
 PERCENTILES = (10, 50, 90, 99)
 LABELS = {"device": ""}
 _FEWEST_COMPARED = 3
-_MOST_LISTED = 10_000
 
 
 def numbers(minimum: int, *, empty: str) -> p.Reader[tuple[int, ...]]:
@@ -27,9 +26,11 @@ def numbers(minimum: int, *, empty: str) -> p.Reader[tuple[int, ...]]:
         for item in p.items(written):
             first, dots, last = item.replace("-", "..").partition("..")
             span = range(read_one(first or item), read_one(last if dots else first) + 1)
-            if not 0 < len(span) <= _MOST_LISTED:
-                raise ValueError(f"the range {item!r} must run upwards, over at most {_MOST_LISTED:,}")
+            if not 0 < len(span) <= p.MOST_LISTED:
+                raise ValueError(f"the range {item!r} must run upwards, over at most {p.MOST_LISTED:,}")
             found.update(span)
+            if len(found) > p.MOST_LISTED:
+                raise ValueError(f"has more than {p.MOST_LISTED:,} numbers")
         return tuple(sorted(found))
 
     return read
