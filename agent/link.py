@@ -60,7 +60,7 @@ class Link:
         self._node, self._supervisor, self._spool, self._outgoing = node, supervisor, spool, outgoing
         self._notifier, self._standing = notifier, StandingFile(state)
         self._instance = secrets.token_hex(8)
-        self._failures = 0
+        self._failures, self._was_welcome = 0, False
         self._last_complaint = ""
 
     async def run(self) -> None:
@@ -78,6 +78,8 @@ class Link:
             self._notifier.status(f"No connection to {self._identity.address}: {details}")
             if code in _REFUSALS:
                 self._replace_credential(details)
+            elif code is grpc.StatusCode.OUT_OF_RANGE and not self._was_welcome:
+                raise Refused(f"the collector refuses this node: {details}")  # Later, it may pass by itself.
             elif details != self._last_complaint:
                 self._last_complaint = details
                 log.warning(
@@ -137,7 +139,7 @@ class Link:
     def _note_welcome(self) -> None:
         discard_left_token(self._state, self._token)
         self._token = None  # Or a token that was not needed now would undo a later revocation.
-        self._failures, self._last_complaint = 0, ""
+        self._failures, self._last_complaint, self._was_welcome = 0, "", True
         self._notifier.status(f"Connected to {self._identity.address} as {self._identity.name}")
         log.info("connected to %s as %s", self._identity.address, self._identity.name)
 

@@ -30,6 +30,7 @@ class Uploader:
         self._sizes: dict[Path, dict[str, int]] = {}
         """How much of each job's files the collector is known to have."""
         self._sent_at: dict[Path, float] = {}
+        self._refused: dict[Path, set[str]] = {}
 
     async def run(self, changed: asyncio.Event) -> None:
         while True:
@@ -60,26 +61,31 @@ class Uploader:
             return
         self._sent_at[folder] = now
         job_id, _, attempt = folder.name.rpartition("-")
+        refused = self._refused.setdefault(folder, set())
         for name, size in file_sizes(folder).items():
+            if name in refused:
+                continue
             try:
                 await self._send_file(JobKey(id=job_id, attempt=int(attempt)), folder, name, size)
             except grpc.aio.AioRpcError as error:
                 if error.code() not in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT):
                     raise
+                refused.add(name)
                 log.warning("the collector will not take %s: %s", name, error.details())
             except (OSError, EOFError) as error:
                 log.warning("cannot send %s: %s", name, error)
         if ended:
             shutil.rmtree(folder, ignore_errors=True)
             self._sizes.pop(folder, None)
-            del self._sent_at[folder]
+            del self._sent_at[folder], self._refused[folder]
 
     async def _send_file(self, job: JobKey, folder: Path, name: str, size: int) -> None:
         stored = self._sizes.setdefault(folder, {})
         with (folder / name).open("rb") as file:
             while stored.get(name, -1) < size:
                 offset = file.seek(stored.get(name, 0))
-                request = UploadRequest(job=job, name=name, offset=offset, data=file.read(_PIECE_BYTES))
+                data = file.read(_PIECE_BYTES)
+                request = UploadRequest(job=job, name=name, offset=offset, data=data, size=size)
                 if offset < size and not request.data:
                     raise EOFError("it has shrunk")
                 stored[name] = (await self._upload(request)).size

@@ -17,7 +17,7 @@ from rackproof.telemetry import Metric
 
 _KMSG = os.makedev(1, 11)
 # Priority, sequence number, microseconds since boot and flags.
-_RECORD = re.compile(r"\d+,\d+,(\d+),[^;]*;")
+_RECORD = re.compile(r"\d+,\d+,(\d{1,20}),[^;]*;")
 
 log = logging.getLogger(__name__)
 

@@ -125,7 +125,7 @@ def read_count(path: Path | str) -> int | None:
 
 
 def count(text: str) -> int | None:
-    return int(text) if text.isdecimal() else None
+    return int(text) if text.isdecimal() and len(text) < 40 else None
 
 
 def names(folder: Path | str) -> list[str]:

@@ -103,8 +103,12 @@ def _readable(path: Path, tally: Tally | None) -> dict[int, Row]:
 def _queried(path: Path, tally: Tally | None, have: set[int]) -> Iterator[Row]:
     """Records that span pages, or have no seal, need SQLite to put them together."""
     with contextlib.closing(tables.read_only(path)) as db:
-        with contextlib.suppress(*tables.UNREADABLE):
+        try:
             db.execute("PRAGMA writable_schema = ON")  # Or a file that was cut short is refused whole.
+            db.execute("SELECT 1 FROM records WHERE 0")
+        except tables.UNREADABLE:
+            return
+        with contextlib.suppress(*tables.UNREADABLE):
             yield from tables.rows(db)
             return
         numbers = range(tally.acknowledged + 1, tally.last + 1) if tally else range(1, _MOST_PROBES)

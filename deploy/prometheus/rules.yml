@@ -116,7 +116,9 @@ groups:
 
       - record: rackproof:symptom:seen
         labels: {symptom: spool_filling, cause: backlog}
-        expr: max by (node) (rackproof_spool_bytes) > 2 ^ 30
+        expr: |
+          max by (node) (rackproof_spool_bytes) > 2 ^ 30
+          or max by (node) (rackproof_spool_bytes) > max by (node) (rackproof_spool_limit_bytes) / 2
 
       - record: rackproof:symptom:seen
         labels: {symptom: spool_filling, cause: disk}

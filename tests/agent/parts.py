@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import tracemalloc
 
 from rackproof.v1.agent_pb2 import JobKey, Prepare
 
@@ -26,6 +27,16 @@ def unwritable(spool):
     spool._db.execute("PRAGMA query_only = ON")
     yield
     spool._db.execute("PRAGMA query_only = OFF")
+
+
+@contextlib.contextmanager
+def within_memory(limit):
+    tracemalloc.start()
+    try:
+        yield
+        assert tracemalloc.get_traced_memory()[1] < limit
+    finally:
+        tracemalloc.stop()
 
 
 async def until(condition):

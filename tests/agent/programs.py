@@ -6,7 +6,9 @@ import json
 import os
 import random
 import resource
+import signal
 import sys
+import time
 from pathlib import Path
 
 from workloads.spec import Readiness
@@ -46,3 +48,26 @@ def run_out_of_space_within_the_last_event(rank, _parameters):
     limit = Path("events/rank-0.jsonl").stat().st_size + 500
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
     rank.measure("latency", 1, {"op": "x" * 1000})
+
+
+def stop_the_launcher(rank, _parameters):
+    rank.working("its last step")
+    os.kill(os.getppid(), signal.SIGSTOP)
+
+
+def stop_itself(_node, _parameters):
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def measure_for_ever(rank, _parameters):
+    while True:
+        rank.measure("latency", 1)
+        time.sleep(0.001)
+
+
+def show_life_by_samples_alone(rank, _parameters):
+    rank.working("a long loop")
+    for _ in range(40):
+        rank.sample("latency", 1)
+        time.sleep(0.1)
+    rank.measure("latency", Path("events/rank-0.jsonl").read_text().count('"sample"'))

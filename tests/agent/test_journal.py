@@ -1,13 +1,16 @@
 import json
+import os
 
 import pytest
 
 from agent.jobs.journal import Journal
-from agent.spool import OpenJob
+from agent.spool import BATCH_BYTES, OpenJob
 from rackproof.causes import Cause
 from rackproof.state import StateError
 from rackproof.v1.common_pb2 import Runtime
-from tests.agent.parts import request, spooled, unwritable
+from tests.agent.parts import request, spooled, unwritable, within_memory
+from workloads.rank.errors import LinkFailed
+from workloads.rank.events import EventWriter
 
 
 @pytest.fixture
@@ -113,3 +116,49 @@ def test_measurements_that_met_a_full_disk_are_spooled_once_when_there_is_room(j
 
     assert values(spool) == [1, 2]
     assert len(spool.ended_jobs()) == 1
+
+
+def test_measurements_that_met_a_full_disk_outlive_the_agent(journal, spool, tmp_path):
+    append(journal, latency(1))
+    with unwritable(spool), pytest.raises(StateError):
+        journal.close()
+
+    Journal(spool.open_jobs()[0], "a", tmp_path, spool).close()
+
+    assert values(spool) == [1]
+
+
+@pytest.mark.parametrize(("size", "kept"), [(2**25, [1, 2]), (2**36, [1])])
+def test_a_huge_line_is_never_held_in_memory(journal, spool, size, kept):
+    append(journal, latency(1))
+    os.truncate(journal.events_path("rank 0"), size)
+    append(journal, "\n" + latency(2))
+
+    with within_memory(2**22):
+        failure = journal.close()
+
+    assert failure.cause is Cause.INCOMPLETE and "over 256 KiB long" in failure.message
+    assert values(spool) == kept
+
+
+def test_a_flood_of_errors_gives_an_ending_that_fits_a_batch_and_hides_no_graver_one(journal, spool):
+    for number in range(1200):
+        devices = [f"{number}-{index}" + "x" * 1000 for index in range(5)]
+        append(journal, line("error", cause="incomplete", message="m" * 3000, devices=devices))
+    append(journal, line("error", cause="link_failed", message="down", devices=["x" * 200] * 1000))
+
+    assert journal.close().cause is Cause.LINK_FAILED
+    assert len(journal.failures) == 501 and spooled(spool)[0].ByteSize() < BATCH_BYTES
+
+
+def test_a_line_that_a_full_disk_cut_short_does_not_swallow_the_ranks_reason(journal, monkeypatch):
+    events, write = EventWriter(journal.events_path("rank 0")), os.write
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", lambda file, data: write(file, data[:5]))
+        with pytest.raises(OSError, match="No space"):
+            events.write("pulse")
+    events.error(LinkFailed("down"))
+
+    journal.read()
+
+    assert journal.gave_reason == {"rank 0"}

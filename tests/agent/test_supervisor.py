@@ -14,9 +14,10 @@ from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.probes import Probes
 from agent.runtimes.pool import Runtimes, RuntimeSettings
+from agent.spool import OpenJob
 from agent.spool.room import Room
 from rackproof.causes import Cause
-from rackproof.v1.agent_pb2 import JobKey, Member, Start
+from rackproof.v1.agent_pb2 import Ending, JobKey, Member, Record, Start
 from rackproof.v1.common_pb2 import Runtime
 from tests.agent.parts import KEY, request, spooled, until, unwritable
 from workloads.collective import COLLECTIVE
@@ -29,7 +30,7 @@ def running(tmp_path, spool, monkeypatch):
     import programs
 
     @contextlib.asynccontextmanager
-    async def run(program="measure", check="ready", preload=(), **fields):
+    async def run(program="measure", check="ready", preload=(), outgoing=None, **fields):
         workload = dataclasses.replace(
             COLLECTIVE,
             program=f"programs:{program}",
@@ -41,7 +42,9 @@ def running(tmp_path, spool, monkeypatch):
             monkeypatch.setattr(f"{module}.catalogue", lambda: {workload.name: workload})
         node = Node("n1", {}, state=tmp_path, collector="127.0.0.1:1", probes=Probes(probes={}))
         runtimes = Runtimes(tmp_path, RuntimeSettings(sys.executable))
-        supervisor = Supervisor(tmp_path, node, runtimes, spool, Outgoing(spool), Room(tmp_path, spool))
+        supervisor = Supervisor(
+            tmp_path, node, runtimes, spool, outgoing or Outgoing(spool), Room(tmp_path, spool)
+        )
         jobs = asyncio.create_task(supervisor.run())
         supervisor.prepare(request(**fields))
         member = Member(node="n1", address="127.0.0.1", port=1, ranks=1, details="{}")
@@ -66,6 +69,8 @@ async def ending(spool, key=KEY):
         ({"check": "broken_install"}, Cause.UNPREPARED, "libwidget.so.12 not found"),
         ({"program": "wait_with_the_gil_held", "stall_seconds": 2}, Cause.STALLED, "in a peer"),
         ({"program": "run_out_of_space_within_the_last_event"}, Cause.UNPREPARED, "could not write"),
+        ({"program": "stop_the_launcher", "stall_seconds": 2}, Cause.INTERRUPTED, "the launcher died"),
+        ({"check": "stop_itself"}, Cause.UNPREPARED, "its check's process was stopped"),
     ],
 )
 def test_trouble_that_is_not_the_hardwares_is_neither_a_pass_nor_a_crash(running, spool, job, cause, words):
@@ -128,3 +133,47 @@ def test_an_agent_that_cannot_watch_its_hardware_lives_on_and_gives_no_pass(runn
 
     cause, message = asyncio.run(scenario())
     assert cause is Cause.INTERRUPTED and "Too many open files" in message
+
+
+def test_a_nearly_full_spool_drops_samples_which_still_count_as_progress(running, spool, monkeypatch):
+    monkeypatch.setattr("agent.spool.room.FREE_FOR_SAMPLES", 2**62)
+
+    async def scenario():
+        async with running("show_life_by_samples_alone", stall_seconds=3):
+            return await ending(spool)
+
+    assert asyncio.run(scenario()) == (Cause.COMPLETED, "")
+    assert spooled(spool)[0].measurement.value == 0
+
+
+def test_a_full_spool_refuses_a_job_without_the_disk_and_loses_nothing_by_the_answer(
+    running, spool, monkeypatch
+):
+    monkeypatch.setattr("agent.spool.room.FREE_FOR_JOBS", 2**62)
+    spool.save(OpenJob(request(job=JobKey(id="earlier")), [], {}), [Record(ending=Ending())])
+    outgoing = Outgoing(spool)
+
+    async def scenario():
+        with unwritable(spool):
+            async with running(outgoing=outgoing) as supervisor:
+                assert KEY not in [known.job for known in supervisor.known_jobs()]
+                return (await anext(outgoing.messages())).records
+
+    batch = asyncio.run(scenario())
+    [refusal] = batch.records
+    assert (refusal.job, Cause.from_proto(refusal.ending.cause)) == (KEY, Cause.UNPREPARED)
+    assert "its spool is full" in refusal.ending.message and batch.epoch != spool.epoch
+    outgoing.acknowledge(refusal.sequence)
+    assert len(spooled(spool)) == 1
+
+
+def test_a_rank_that_measures_without_end_is_stopped_at_the_limit(running, spool, monkeypatch):
+    monkeypatch.setattr("agent.jobs.journal.MOST_MEASUREMENTS", 1000)
+
+    async def scenario():
+        async with running("measure_for_ever"):
+            return await ending(spool)
+
+    cause, message = asyncio.run(scenario())
+    assert cause is Cause.INCOMPLETE and "may report 1,000 measurements" in message
+    assert len(spooled(spool)) == 1001

@@ -1,6 +1,8 @@
 import asyncio
 import os
 
+import grpc
+
 from agent.spool import OpenJob
 from agent.uploads import Uploader
 from rackproof.v1.agent_pb2 import UploadResponse
@@ -61,3 +63,20 @@ def test_a_file_that_shrinks_and_a_strangers_files_hold_up_no_other(tmp_path, sp
 
     assert stored["artifacts/b"] == b"whole"
     assert all(path.exists() for path in strangers)
+
+
+def test_a_file_that_the_collector_refuses_by_its_size_is_not_offered_again(tmp_path, spool, monkeypatch):
+    monkeypatch.setattr("agent.uploads._LIVE_SECONDS", 0)
+    add(tmp_path / "out", "job-1/logs/rank-0.log", DATA)
+    spool.save(OpenJob(request(), [], {}))
+    sizes = []
+
+    async def refuse(piece):
+        sizes.append(piece.size)
+        raise grpc.aio.AioRpcError(grpc.StatusCode.INVALID_ARGUMENT, None, None)
+
+    uploader = Uploader(tmp_path / "out", spool, refuse)
+    for _ in range(2):
+        asyncio.run(uploader.send_all())
+
+    assert sizes == [len(DATA)]

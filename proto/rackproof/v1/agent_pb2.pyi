@@ -601,7 +601,7 @@ class Records(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
     epoch: _builtins.str
-    """Random for each spool, so that a new spool may count from 1 again."""
+    """Random for each opening of a spool, so that no number is used twice. A stream may carry several."""
     @_builtins.property
     def records(self) -> _containers.RepeatedCompositeFieldContainer[Global___Record]: ...
     def __init__(
@@ -759,7 +759,7 @@ Global___Ending: _TypeAlias = Ending  # noqa: Y015
 
 @_typing.final
 class Acknowledge(_message.Message):
-    """Every record up to and including this one is committed."""
+    """Answers one batch: its records, up to and including this one, are committed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -939,10 +939,13 @@ class UploadRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A relative path under "logs/" or "artifacts/"."""
     offset: _builtins.int
     data: _builtins.bytes
+    size: _builtins.int
+    """The file's present size, so that one too large is refused at once. Zero from an older agent."""
     @_builtins.property
     def job(self) -> Global___JobKey: ...
     def __init__(
@@ -952,10 +955,11 @@ class UploadRequest(_message.Message):
         name: _builtins.str = ...,
         offset: _builtins.int = ...,
         data: _builtins.bytes = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "job", b"job", "name", b"name", "offset", b"offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "job", b"job", "name", b"name", "offset", b"offset", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

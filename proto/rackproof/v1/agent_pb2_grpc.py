@@ -69,6 +69,7 @@ class AgentServiceServicer(object):
     def Connect(self, request_iterator, context):
         """The agent's one stream, which opens with Hello. Retry with back-off whenever it ends.
         ALREADY_EXISTS: another process holds this credential's stream.
+        OUT_OF_RANGE: the node's labels, inventory and fingerprint are too large.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -77,7 +78,8 @@ class AgentServiceServicer(object):
     def Upload(self, request, context):
         """Stores a piece of a log or artifact. It is a call of its own so that nothing on the stream
         waits behind a large file. Repeating a call is safe.
-        NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name.
+        NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name, or past
+        a limit on files. Neither is worth a retry. RESOURCE_EXHAUSTED: the collector's disk is full.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

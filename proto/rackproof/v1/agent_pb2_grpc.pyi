@@ -42,11 +42,13 @@ class AgentServiceStub:
     Connect: _grpc.StreamStreamMultiCallable[_agent_pb2.ConnectRequest, _agent_pb2.ConnectResponse]
     """The agent's one stream, which opens with Hello. Retry with back-off whenever it ends.
     ALREADY_EXISTS: another process holds this credential's stream.
+    OUT_OF_RANGE: the node's labels, inventory and fingerprint are too large.
     """
     Upload: _grpc.UnaryUnaryMultiCallable[_agent_pb2.UploadRequest, _agent_pb2.UploadResponse]
     """Stores a piece of a log or artifact. It is a call of its own so that nothing on the stream
     waits behind a large file. Repeating a call is safe.
-    NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name.
+    NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name, or past
+    a limit on files. Neither is worth a retry. RESOURCE_EXHAUSTED: the collector's disk is full.
     """
 
 @_typing.type_check_only
@@ -63,11 +65,13 @@ class AgentServiceAsyncStub(AgentServiceStub):
     Connect: _aio.StreamStreamMultiCallable[_agent_pb2.ConnectRequest, _agent_pb2.ConnectResponse]  # type: ignore[assignment]
     """The agent's one stream, which opens with Hello. Retry with back-off whenever it ends.
     ALREADY_EXISTS: another process holds this credential's stream.
+    OUT_OF_RANGE: the node's labels, inventory and fingerprint are too large.
     """
     Upload: _aio.UnaryUnaryMultiCallable[_agent_pb2.UploadRequest, _agent_pb2.UploadResponse]  # type: ignore[assignment]
     """Stores a piece of a log or artifact. It is a call of its own so that nothing on the stream
     waits behind a large file. Repeating a call is safe.
-    NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name.
+    NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name, or past
+    a limit on files. Neither is worth a retry. RESOURCE_EXHAUSTED: the collector's disk is full.
     """
 
 class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -93,6 +97,7 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_abc.Iterator[_agent_pb2.ConnectResponse], _abc.AsyncIterator[_agent_pb2.ConnectResponse]]:
         """The agent's one stream, which opens with Hello. Retry with back-off whenever it ends.
         ALREADY_EXISTS: another process holds this credential's stream.
+        OUT_OF_RANGE: the node's labels, inventory and fingerprint are too large.
         """
 
     @_abc_1.abstractmethod
@@ -103,7 +108,8 @@ class AgentServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_agent_pb2.UploadResponse, _abc.Awaitable[_agent_pb2.UploadResponse]]:
         """Stores a piece of a log or artifact. It is a call of its own so that nothing on the stream
         waits behind a large file. Repeating a call is safe.
-        NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name.
+        NOT_FOUND: this node has no part in such a job. INVALID_ARGUMENT: not a usable file name, or past
+        a limit on files. Neither is worth a retry. RESOURCE_EXHAUSTED: the collector's disk is full.
         """
 
 def add_AgentServiceServicer_to_server(servicer: AgentServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

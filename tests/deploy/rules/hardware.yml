@@ -134,6 +134,20 @@ tests:
               runbook_url: http://prometheus/user/runbook.html#rackproofprobefailing
       - {alertname: RackproofProbeFailing, eval_time: 36m, exp_alerts: []}
 
+  - name: a spool with a low limit alerts at half of it
+    interval: 1m
+    input_series:
+      - *up
+      - *n1
+      - {series: 'rackproof_spool_bytes{node="n1"}', values: 40x4 60x4}
+      - {series: 'rackproof_spool_limit_bytes{node="n1"}', values: 100x9}
+    promql_expr_test:
+      - {expr: 'rackproof:symptom:seen{symptom="spool_filling"}', eval_time: 3m, exp_samples: []}
+      - expr: rackproof:symptom:seen{symptom="spool_filling"}
+        eval_time: 8m
+        exp_samples:
+          - {labels: 'rackproof:symptom:seen{symptom="spool_filling", cause="backlog", node="n1"}', value: 60}
+
   - name: a spool alerts for a backlog that stays or for a full disk, and not for one large upload
     external_url: http://prometheus
     interval: 1m
