@@ -19,6 +19,7 @@ BENCHMARKS = (
     "cancel",
     "idle",
     "scale",
+    "breaking",
     "history",
     "detection",
     "comparison",

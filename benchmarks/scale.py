@@ -15,7 +15,15 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.figures import Figure, Skipped, median_and_range
-from benchmarks.scale_rig import SCRAPE_SECONDS, Rig, cost_of, cpu_seconds
+from benchmarks.scale_rig import (
+    MOST_CPU,
+    MOST_MEBIBYTES,
+    NODES_SECONDS,
+    SCRAPE_SECONDS,
+    Rig,
+    cost_of,
+    cpu_seconds,
+)
 from benchmarks.simulated_fleet import PATIENCE_SECONDS, SimulatedFleet, identity
 from benchmarks.simulated_node import SAMPLES
 from rackproof.join_token import JoinToken
@@ -40,8 +48,7 @@ def run(folder: Path) -> Iterator[Figure]:
         yield from _scrapes(rig)
         lost = rig.fleet.tally().streams_lost
         yield Figure("streams lost so far", str(lost), "none", not lost)
-        peak = rig.mebibytes(peak=True)
-        yield Figure("collector memory, at its highest", f"{peak:.0f} MiB", "under 1,536 MiB", peak < 1536)
+        yield _memory("collector memory, at its highest", rig.mebibytes(peak=True))
         yield from _restart(rig)
 
 
@@ -118,12 +125,19 @@ def _scraped_by_prometheus(rig: Rig) -> Iterator[Figure]:
         wait_for(lambda: prometheus.query("up"), "first scrape", PATIENCE_SECONDS)
         cost, _ = rig.cost(lambda: time.sleep(2 * SCRAPE_SECONDS))
         yield Figure(
-            "scraped by Prometheus: CPU", f"{cost.share:.1%} of a core", "under 60%", cost.share < 0.6
+            "scraped by Prometheus: CPU",
+            f"{cost.share:.1%} of a core",
+            f"under {MOST_CPU:.0%}",
+            cost.share < MOST_CPU,
         )
-        memory = rig.mebibytes()
-        yield Figure("scraped by Prometheus: memory", f"{memory:.0f} MiB", "under 1,536 MiB", memory < 1536)
+        yield _memory("scraped by Prometheus: memory", rig.mebibytes())
         times = [rig.command("nodes")[0].seconds for _ in range(5)]
-        yield Figure("collector nodes", median_and_range(times, "s"), "within 2 s", max(times) <= 2)
+        yield Figure(
+            "collector nodes",
+            median_and_range(times, "s"),
+            f"within {NODES_SECONDS} s",
+            max(times) <= NODES_SECONDS,
+        )
         worked, series, seconds = (
             float(prometheus.query(f"{pick}_over_time({name}[1h])")[0]["value"][1])
             for pick, name in (
@@ -222,6 +236,10 @@ def _stored_once(rig: Rig, title: str, documents: Sequence[dict[str, Any]]) -> F
     )
     value = f"{sent.total():,} sent, {(sent - stored).total()} lost, {(stored - sent).total()} extra"
     return Figure(f"{title}: measurements", value, "each stored once", bool(sent) and stored == sent)
+
+
+def _memory(title: str, mebibytes: float) -> Figure:
+    return Figure(title, f"{mebibytes:.0f} MiB", f"under {MOST_MEBIBYTES:,} MiB", mebibytes < MOST_MEBIBYTES)
 
 
 def _waits(trips: Sequence[float]) -> str:

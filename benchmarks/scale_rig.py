@@ -27,6 +27,7 @@ from tests.lab.monitoring import Prometheus
 T = TypeVar("T")
 
 SCRAPE_SECONDS = 30
+MOST_CPU, MOST_MEBIBYTES, NODES_SECONDS = 0.6, 1536, 2
 _PULSE_SECONDS = 0.05
 
 

@@ -14,7 +14,7 @@ from benchmarks.simulated_agent import SimulatedAgent, Tally
 from rackproof.join_token import JoinToken
 from tests.lab.cluster import wait_for
 
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 900
 
 
 def allow_files(agents: int) -> None:

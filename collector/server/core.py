@@ -205,15 +205,19 @@ class Core:
         # The database's server may have gone. Nothing has been said of a change that is not committed.
         with contextlib.suppress(DBAPIError), self._connection:
             if self.failure.cancel():
-                self._connection.commit()
+                self._store()
         self._engine.dispose()
+
+    def _store(self) -> None:
+        self.nodes.save_cursors()
+        self._connection.commit()
 
     def _commit(self) -> None:
         if self.failure.done():
             return
         with contextlib.suppress(Exception), self.change() as now:  # `change` has recorded it.
             self.scheduler.dispatch(now)
-            self._connection.commit()
+            self._store()
         if self.failure.done():
             return
         self._commit_is_due = False

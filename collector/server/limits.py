@@ -58,7 +58,8 @@ class Allowance:
         with self._lock:  # Or several calls could each take the last of the room.
             if place != self._place:
                 self._held, self._place = self._files.sizes(*place), place
-            if refusal := file_refusal(self._held, piece.name, piece.offset + len(piece.data)):
+            size = max(piece.size, piece.offset + len(piece.data))
+            if refusal := file_refusal(self._held, piece.name, size):
                 raise ValueError(refusal)
             self._held[piece.name] = self._files.write(*place, piece.name, piece.offset, piece.data)
             return self._held[piece.name]

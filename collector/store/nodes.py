@@ -21,8 +21,9 @@ _MOVE_CURSOR = update(spool_cursors).where(_SPOOL)
 class NodeStore:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._cursors: dict[str, tuple[str, int]] = {}
-        """Of each node's latest spool. A collector whose change fails stops, so they are never stale."""
+        self._moved: dict[tuple[str, str], int] = {}
+        self._latest: dict[str, tuple[str, int]] = {}
+        """The stored cursor of each node's latest spool. A failed change stops the collector, so it holds."""
 
     def all(self) -> list[Node]:
         return [
@@ -60,16 +61,26 @@ class NodeStore:
             self._connection.execute(_UPDATE, rows)
 
     def advance_cursor(self, node: str, epoch: str, sequence: int) -> int:
-        """Move a spool's cursor up to `sequence`, and return where it was."""
-        spool, latest = {"of": node, "spool": epoch}, self._cursors.get(node)
-        previous = (
-            latest[1] if latest and latest[0] == epoch else self._connection.scalar(_READ_CURSOR, spool)
-        )
+        """Move a spool's cursor up to `sequence`, and return where it was. `save_cursors` must follow."""
+        previous = self._moved.get((node, epoch))
         if previous is None:
-            self._connection.execute(
-                insert(spool_cursors), {"node": node, "epoch": epoch, "sequence": sequence}
-            )
-        elif sequence > previous:
-            self._connection.execute(_MOVE_CURSOR, {**spool, "sequence": sequence})
-        self._cursors[node] = epoch, max(previous or 0, sequence)
-        return previous or 0
+            previous = self._stored_cursor(node, epoch)
+        if sequence > previous:
+            self._moved[node, epoch] = sequence
+        return previous
+
+    def save_cursors(self) -> None:
+        """Call it before each commit. Many batches share one, and so this one statement."""
+        moved, self._moved = self._moved, {}
+        if rows := [{"of": node, "spool": epoch, "sequence": at} for (node, epoch), at in moved.items()]:
+            self._connection.execute(_MOVE_CURSOR, rows)
+            self._latest |= {node: (epoch, at) for (node, epoch), at in moved.items()}
+
+    def _stored_cursor(self, node: str, epoch: str) -> int:
+        if (latest := self._latest.get(node)) and latest[0] == epoch:
+            return latest[1]
+        stored: int | None = self._connection.scalar(_READ_CURSOR, {"of": node, "spool": epoch})
+        if stored is None:
+            self._connection.execute(insert(spool_cursors), {"node": node, "epoch": epoch, "sequence": 0})
+        self._latest[node] = epoch, stored or 0
+        return stored or 0

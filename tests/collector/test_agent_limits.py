@@ -104,6 +104,7 @@ def test_a_file_stops_at_its_limit_and_a_job_at_its_own_even_across_a_restart(ri
         assert refusal(rig, job=key, name=name, offset=almost[name], data=b"xy").endswith(f"at most {limit}")
         for _ in range(2):
             assert rig.upload("a", job=key, name=name, offset=almost[name], data=b"x") == almost[name] + 1
+    assert "at most 8 GiB" in refusal(rig, job=key, name="artifacts/huge", data=b"x", size=2**33 + 1)
     assert "at most 32 GiB for one job" in refusal(rig, job=key, name="logs/1", data=b"xyz")
     assert not (folder / "logs/1").exists()
     assert rig.upload("a", job=key, name="logs/1", data=b"xy") == 2

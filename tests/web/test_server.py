@@ -163,6 +163,18 @@ def test_a_nodes_results_are_set_against_its_baseline(serving):
     serving(scenario)
 
 
+def test_a_run_that_was_pruned_says_so(serving):
+    async def scenario(site):
+        site.enrol("a")
+        site.finish_run(a="pass")
+        with site.core.change():
+            site.core.runs.pruning.mark_run(1, 86400)
+
+        assert "Run 1 was pruned on 1970-01-02" in (await site.get("/runs/1")).text
+
+    serving(scenario)
+
+
 def test_a_retired_node_leaves_the_fleet_and_keeps_its_page(serving):
     async def scenario(site):
         site.enrol("a", "b")
