@@ -20,10 +20,9 @@ from collector.store import evidence
 from collector.store.fingerprints import FingerprintStore
 from collector.store.pruning import PruningStore
 
-_DAY = 86400
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 3600
+_HOUR = 3600
 # Pruning then has at most a quarter of the event loop's time.
-_REST_PER_SECOND = 3
+_REST_PER_SECOND, _LONGEST_REST = 3, 1.0
 _FOLDERS_AT_ONCE, _FINGERPRINTS_AT_ONCE, _MARKS_AT_ONCE = 1000, 200, 20
 
 log = logging.getLogger(__name__)
@@ -43,16 +42,15 @@ class Retention:
 
 
 async def prune_regularly(core: Core, retention: Retention) -> None:
-    """Until cancelled. Returns at once if everything is to be kept."""
+    """Every hour, until cancelled. Returns at once if everything is to be kept."""
     if retention.shortest is None:
         return
-    pause = min(max(retention.shortest / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
     # A clock that leaps ahead is believed only after a day, or a wrong date would prune everything.
-    offsets: collections.deque[float] = collections.deque(maxlen=int(_DAY / pause))
+    offsets: collections.deque[float] = collections.deque(maxlen=24)
     while True:
         offsets.append(time.time() - time.monotonic())
         await prune(core, retention, time.monotonic() + min(offsets))
-        await asyncio.sleep(pause)
+        await asyncio.sleep(_HOUR)
 
 
 async def prune(core: Core, retention: Retention, now: float) -> None:
@@ -75,7 +73,7 @@ async def prune(core: Core, retention: Retention, now: float) -> None:
     await _remove_fingerprints(core)
     if runs or files:
         counts = (wording.count(len(each), "run") for each in (runs, files, spared))
-        log.info("pruned %s, and the files of %s; kept %s that baselines or findings need", *counts)
+        log.info("pruned %s, and the files of %s; kept %s still in use", *counts)
 
 
 def _due(connection: Connection, retention: Retention, now: float) -> tuple[list[int], list[int], set[int]]:
@@ -133,4 +131,4 @@ async def _step(core: Core) -> AsyncIterator[None]:
     with core.change():
         yield
     await core.committed()
-    await asyncio.sleep(min(_REST_PER_SECOND * (time.monotonic() - started), _SHORTEST_PAUSE))
+    await asyncio.sleep(min(_REST_PER_SECOND * (time.monotonic() - started), _LONGEST_REST))

@@ -36,12 +36,12 @@ class PruningStore:
     def of_run(self, run_id: int) -> str:
         """What to tell someone who asks for the run. Empty if it was not pruned."""
         at = self._connection.scalar(select(prunings.c.run_at).where(prunings.c.run_id == run_id))
-        return _told(f"run {run_id} was", at, "--keep-runs")
+        return _told(f"run {run_id} was", at)
 
     def of_files(self, run_id: int) -> str:
         """The same, for its logs and artifacts."""
         at = self._connection.scalar(select(prunings.c.files_at).where(prunings.c.run_id == run_id))
-        return _told(f"the logs and artifacts of run {run_id} were", at, "--keep-files")
+        return _told(f"the logs and artifacts of run {run_id} were", at)
 
     def ended_before(self, time: float, *, with_files: bool = False) -> list[int]:
         """Oldest first, of those not yet pruned. An import ends when it is stored, however old its log."""
@@ -67,7 +67,7 @@ class PruningStore:
         """For each of these jobs that the store has."""
         marked = exists().where(prunings.c.run_id == jobs.c.run_id)
         rows = self._connection.execute(select(jobs.c.id, marked).where(jobs.c.id.in_(job_ids)))
-        return {job_id: is_marked for job_id, is_marked in rows}  # noqa: C416  A result is no iterable of pairs.
+        return dict(rows.all())
 
     def remove_some(self, run_id: int) -> bool:
         """One step for a marked run. Returns whether it was the last."""
@@ -90,8 +90,8 @@ def _jobs_of(run_id: int) -> Select[Any]:
     return select(jobs.c.id).where(jobs.c.run_id == run_id)
 
 
-def _told(what: str, at: float | None, option: str) -> str:
+def _told(what: str, at: float | None) -> str:
     if at is None:
         return ""
     day = datetime.datetime.fromtimestamp(at, datetime.UTC).date()
-    return f"{what} pruned on {day} by the collector's {option}"
+    return f"{what} pruned on {day} by the collector's retention"

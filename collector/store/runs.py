@@ -46,6 +46,23 @@ from rackproof.causes import Cause
 
 _RUNS = select(runs).where(~is_pruned(runs.c.id))
 
+# These run for every job or node, and building a statement costs three times as much as running it.
+_JOB = bindparam("job", type_=jobs.c.id.type)
+_UPDATE_JOB = update(jobs).where(jobs.c.id == _JOB)
+_UPDATE_MEMBER = update(job_nodes).where(job_nodes.c.job_id == _JOB, job_nodes.c.node == bindparam("member"))
+_KIND = select(runs.c.kind).join(jobs).where(jobs.c.id == _JOB)
+_MEMBERS = (
+    select(job_nodes.c.node)
+    .join(jobs)
+    .where(jobs.c.id == _JOB, jobs.c.attempt == bindparam("attempt"), ~is_pruned(jobs.c.run_id))
+)
+_FILES = select(job_nodes.c.node, job_nodes.c.files).where(job_nodes.c.job_id == _JOB).order_by("position")
+_MEASUREMENTS = select(measurements).where(measurements.c.job_id == _JOB).order_by(measurements.c.id)
+_MEASUREMENT_IDS = _MEASUREMENTS.with_only_columns(measurements.c.id)
+_ADD_MEASUREMENT = insert(measurements)
+_MARK_HEADLINE = update(measurements).where(measurements.c.id == bindparam("chosen")).values(headline=True)
+_MEASURED = [field.name for field in dataclasses.fields(Measurement)]
+
 
 class RunStore:
     def __init__(self, connection: Connection) -> None:
@@ -81,7 +98,7 @@ class RunStore:
             self._connection.execute(insert(job_nodes), members)
 
     def save_job(self, job: Job) -> None:
-        self._connection.execute(update(jobs).where(jobs.c.id == job.id), _job_values(job))
+        self._connection.execute(_UPDATE_JOB, {"job": job.id, **_job_values(job)})
         self._members.pop((job.id, job.attempt), None)
 
     def begin_attempt(self, job: Job) -> None:
@@ -94,10 +111,11 @@ class RunStore:
         self._members[job.id, job.attempt] = frozenset(job.nodes)
 
     def save_start(self, job: Job) -> None:
-        self._connection.execute(update(jobs).where(jobs.c.id == job.id), _job_values(job))
-        kind = self._connection.scalar(select(runs.c.kind).join(jobs).where(jobs.c.id == job.id))
+        self._connection.execute(_UPDATE_JOB, {"job": job.id, **_job_values(job)})
+        kind = self._connection.scalar(_KIND, {"job": job.id})
         rows = [
             {
+                "job": job.id,
                 "member": node,
                 "ranks": job.ranks[node],
                 "fingerprint": self.fingerprints.hash(job.fingerprints[node]),
@@ -105,8 +123,7 @@ class RunStore:
             }
             for node in job.nodes
         ]
-        each = (job_nodes.c.job_id == job.id) & (job_nodes.c.node == bindparam("member"))
-        self._connection.execute(update(job_nodes).where(each), rows)
+        self._connection.execute(_UPDATE_MEMBER, rows)
 
     def save_ending(self, job: Job, node: str) -> None:
         self._update_member(job.id, node, ending=dataclasses.asdict(job.endings[node]))
@@ -120,8 +137,7 @@ class RunStore:
         """The job's nodes, or none if this is not its latest attempt or its run was pruned."""
         if known := self._members.get((job_id, attempt)):
             return known
-        query = select(job_nodes.c.node).join(jobs).where(jobs.c.id == job_id, jobs.c.attempt == attempt)
-        return frozenset(self._connection.scalars(query.where(~is_pruned(jobs.c.run_id))))
+        return frozenset(self._connection.scalars(_MEMBERS, {"job": job_id, "attempt": attempt}))
 
     def files(self, run_id: int) -> dict[tuple[str, str], Mapping[str, int]]:
         """What each node has declared for each job."""
@@ -134,26 +150,21 @@ class RunStore:
 
     def files_of(self, job_id: str) -> dict[str, Mapping[str, int]]:
         """What each node has declared for the job, in the job's order of nodes."""
-        query = select(job_nodes.c.node, job_nodes.c.files).where(job_nodes.c.job_id == job_id)
-        return {row.node: row.files or {} for row in self._connection.execute(query.order_by("position"))}
+        return {row.node: row.files or {} for row in self._connection.execute(_FILES, {"job": job_id})}
 
     def add_measurements(self, job_id: str, new: Sequence[Measurement], now: float) -> None:
-        names = [field.name for field in dataclasses.fields(Measurement)]
-        if rows := [{n: getattr(m, n) for n in names} | {"job_id": job_id, "received_at": now} for m in new]:
-            self._connection.execute(insert(measurements), rows)
+        if rows := [
+            {n: getattr(m, n) for n in _MEASURED} | {"job_id": job_id, "received_at": now} for m in new
+        ]:
+            self._connection.execute(_ADD_MEASUREMENT, rows)
 
     def measurements_of(self, job_id: str) -> list[Measurement]:
-        query = select(measurements).where(measurements.c.job_id == job_id).order_by(measurements.c.id)
-        return [_measurement(row) for row in self._connection.execute(query)]
+        return [_measurement(row) for row in self._connection.execute(_MEASUREMENTS, {"job": job_id})]
 
     def mark_headlines(self, job: Job, positions: Sequence[int]) -> None:
-        query = select(measurements.c.id).where(measurements.c.job_id == job.id).order_by(measurements.c.id)
-        ids = self._connection.scalars(query).all()
+        ids = self._connection.scalars(_MEASUREMENT_IDS, {"job": job.id}).all()
         if chosen := [{"chosen": ids[position]} for position in positions]:
-            marking = (
-                update(measurements).where(measurements.c.id == bindparam("chosen")).values(headline=True)
-            )
-            self._connection.execute(marking, chosen)
+            self._connection.execute(_MARK_HEADLINE, chosen)
         for position in positions:
             job.measurements[position] = dataclasses.replace(job.measurements[position], headline=True)
 
@@ -184,8 +195,7 @@ class RunStore:
         return [_run(row) for row in self._connection.execute(query)]
 
     def _update_member(self, job_id: str, node: str, **values: object) -> None:
-        member = (job_nodes.c.job_id == job_id) & (job_nodes.c.node == node)
-        self._connection.execute(update(job_nodes).where(member), values)
+        self._connection.execute(_UPDATE_MEMBER, {"job": job_id, "member": node, **values})
 
     def _load(self, query: Select[Any], wanted: ColumnElement[bool]) -> Iterator[Run]:
         """One at a time, since a week of runs on a large fleet is more than should be in memory."""

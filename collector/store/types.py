@@ -48,6 +48,6 @@ class _NanIsNull(TypeDecorator[float]):
 
 Text = sqlalchemy.Text().with_variant(_AnyText(), "postgresql")
 JSON = sqlalchemy.JSON().with_variant(_AnyJson(), "postgresql")
-Double = sqlalchemy.Double().with_variant(_NanIsNull(), "postgresql")
+Double = sqlalchemy.Double[float]().with_variant(_NanIsNull(), "postgresql")
 Integer = sqlalchemy.Integer().with_variant(sqlalchemy.BigInteger(), "postgresql")
 """Of 64 bits. SQLite numbers rows only in a column that is spelt INTEGER."""

@@ -1,17 +1,24 @@
 import asyncio
+import dataclasses
+import hashlib
+import math
 import sqlite3
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from collector.model import Job, Measurement, Order
 from collector.plans.model import Plan, Step
 from collector.scheduling.fleet import Node
 from collector.server.core import Core
 from collector.server.session import Session
 from collector.store import database
 from collector.store.database import open_database
+from collector.store.knowledge import BaselineStore
+from collector.store.runs import RunStore
 from collector.store.schema import metadata
+from collector.verdicts.baselines import Baseline
 from rackproof.state import StateError
 from rackproof.v1.agent_pb2 import ConnectRequest, Hello, Record, Records, Welcome
 
@@ -88,3 +95,34 @@ def test_a_full_disk_acknowledges_nothing_and_stops_the_collector(tmp_path):
         assert session.outgoing.empty() and committed_values(tmp_path) == []
 
     asyncio.run(scenario())
+
+
+def test_any_text_and_number_that_sqlite_holds_comes_back_the_same_from_either_database(tmp_path):
+    odd = "a\0b \uffff0 \\ % _ é"
+    plan = Plan(f"{odd}\ud800", ("a",), (Step("w", {"limits": [math.inf, -math.inf]}),))
+    results = [Measurement(odd, math.inf, odd, ("a",), {odd: odd}, ceiling=math.nan)]
+    with open_database(tmp_path / "db").connect() as connection:
+        store = RunStore(connection)
+        run = store.create(plan, odd, 0)
+        store.add_jobs(run, [job := Job("j", 1, Order(0, ("a",), variant=odd), attempt=2**32 - 1)])
+        if connection.dialect.name == "postgresql":
+            connection.exec_driver_sql(f"SELECT setval('measurements_id_seq', {2**40})")
+        store.add_measurements(job.id, results, 0)
+        job.measurements = [dataclasses.replace(results[0], ceiling=None)]
+        store.mark_headlines(job, [0])
+
+        assert store.get(run.id) == dataclasses.replace(run, jobs=[job])
+        assert store.members(job.id, job.attempt) == {"a"} and not store.members(odd, 1)
+        assert store.get(2**62) is None
+
+
+def test_a_baseline_is_found_by_any_node_and_its_group_may_have_a_long_name(tmp_path):
+    nodes = ["a_1", "ax1", 'é"%\\']
+    group = ",".join(hashlib.sha256(bytes(n)).hexdigest() for n in range(200))
+    with open_database(tmp_path / "db").connect() as connection:
+        store, series = BaselineStore(connection), '{"workload": "w"}'
+        for run_id in (1, 2):
+            store.save([(series, group + n, Baseline(latest_fingerprints={n: {}})) for n in nodes], run_id)
+
+        for node in nodes:
+            assert list(store.load(node=node)[series]) == [group + node]
