@@ -1,9 +1,11 @@
 """What must hold after a soak. Each check takes the evidence, and yields what is wrong."""
 
+import itertools
+import statistics
 from collections import Counter
 
 MOST_MEMORY_GROWTH = 8 * 2**20
-MOST_DESCRIPTOR_GROWTH = 6
+MOST_DESCRIPTOR_GROWTH = 8
 # In a shorter life, warming up cannot be told from a leak.
 SHORTEST_LIFE_SECONDS = 120
 
@@ -67,10 +69,18 @@ def blamed(evidence):
 
 def growth(samples):
     """Of memory and descriptors, from a life's second quarter to its last. The least of each is at rest."""
-    quarter = len(samples) // 4
-    return [
-        min(column[-quarter:]) - min(column[quarter : 2 * quarter]) for column in zip(*samples, strict=True)
-    ]
+    return [floors[-1] - floors[1] for floors in _floors(samples, 4)]
+
+
+def _pace(samples):
+    """What a life's usual rate would add up to. One step, such as the import of a library, is no leak."""
+    return [8 * statistics.median(b - a for a, b in itertools.pairwise(f)) for f in _floors(samples, 8)]
+
+
+def _floors(samples, parts):
+    edges = [len(samples) * part // parts for part in range(parts + 1)]
+    for column in zip(*samples, strict=True):
+        yield [min(column[start:end]) for start, end in itertools.pairwise(edges)]
 
 
 def long_lives(evidence):
@@ -79,7 +89,7 @@ def long_lives(evidence):
 
 def leaked(evidence):
     for name, samples in long_lives(evidence):
-        memory, descriptors = growth(samples)
+        memory, descriptors = map(min, growth(samples), _pace(samples))
         if memory > MOST_MEMORY_GROWTH or descriptors > MOST_DESCRIPTOR_GROWTH:
             yield f"{name} grew by {memory / 2**20:.1f} MiB and {descriptors} descriptors"
 

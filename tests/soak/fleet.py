@@ -19,7 +19,7 @@ from tests.soak.relay import Relay
 from tests.soak.service import Service
 
 PATIENCE = 150
-_RUNS_AT_ONCE = 3
+_RUNS_AT_ONCE = 4
 _ENDED = (pb.RUN_STATE_FINISHED, pb.RUN_STATE_CANCELLED)
 
 

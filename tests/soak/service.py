@@ -65,6 +65,8 @@ class Service:
                 return
             if self.process.poll() is None:
                 self.lives[-1].append((self.process.memory_info().rss, self.process.num_fds()))
+                if self.process.status() == psutil.STATUS_STOPPED and time.monotonic() < self.may_exit_until:
+                    self.may_exit_until += 1
             elif self._due is None:
                 self._due = time.monotonic() + _RESTART_SECONDS
                 if time.monotonic() > self.may_exit_until:

@@ -43,7 +43,7 @@ def _strike(kind, blow, began, deadline):
     while time.monotonic() < deadline:
         if faults.KINDS[kind](blow):
             what = f"{kind}, {blow.seconds:.1f} s, {blow.node} {blow.phase}"
-            print(f"{time.monotonic() - began:5.0f} s  after {what}", file=sys.stderr, flush=True)
+            sys.stderr.write(f"{time.monotonic() - began:5.0f} s  after {what}\n")
             return kind, blow.phase
     return None
 

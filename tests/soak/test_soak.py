@@ -40,6 +40,10 @@ def lose_one(_evidence, fleet):
     fleet["stored"] = [row for row in fleet["stored"] if row[0] != serial]
 
 
+def last_run(fleet):
+    return next(run for run in fleet["runs"] if run["id"] == fleet["last_run"])
+
+
 def finding(fleet):
     return {"run": fleet["last_run"], "about": "node", "nodes": ["lite1"], "reason": "slow"}
 
@@ -55,8 +59,8 @@ def life(memory=0, descriptors=0):
         ("doubled", lambda _, fleet: fleet["stored"].append(fleet["stored"][0])),
         ("doubled", lambda _, fleet: fleet["stored"].append([7.0, fleet["stored"][0][1]])),
         ("stuck", lambda _, fleet: fleet["accepted"].append("999")),
-        ("stuck", lambda _, fleet: fleet["runs"][0].update(verdict="inconclusive")),
-        ("blamed", lambda _, fleet: fleet["runs"][0].update(failed={"lite1": ["hung"]})),
+        ("stuck", lambda _, fleet: last_run(fleet).update(verdict="inconclusive")),
+        ("blamed", lambda _, fleet: last_run(fleet).update(failed={"lite1": ["hung"]})),
         ("blamed", lambda _, fleet: fleet["findings"].append(finding(fleet))),
         ("leaked", lambda evidence, _: evidence["lives"].append(life(memory=100_000))),
         ("leaked", lambda evidence, _: evidence["lives"].append(life(descriptors=1))),

@@ -1,6 +1,7 @@
 """Ranks that move in step over TCP, without torch, and write all that they measure in a ledger too."""
 
 import dataclasses
+import itertools
 import os
 import socket
 import subprocess
@@ -31,14 +32,15 @@ def run(rank, parameters):
     ledger = os.open(parameters.ledger, os.O_WRONLY | os.O_APPEND)
     where = f"{rank.remote_variables[JOB_MARK]} {Path.cwd().parents[1].name}"
     subprocess.Popen(["sleep", "3600"], start_new_session=True)  # It is the agent's to end.
+    # Unique, since the soak has its own process ids, and easy to find among a spool's bytes.
+    serials = itertools.count(2**52 + (os.getpid() << 12))
     peers = _meet(rank)
     for step in range(parameters.steps):
         rank.working("a step")
-        # Unique, since the soak has its own process ids, and easy to find among a spool's bytes.
-        serial = 2**52 + (os.getpid() << 12) + step
-        os.write(ledger, f"begun {serial} {where}\n".encode())
-        rank.measure("serial", serial)
-        os.write(ledger, f"done {serial} {where}\n".encode())
+        for serial in itertools.islice(serials, 5):
+            os.write(ledger, f"begun {serial} {where}\n".encode())
+            rank.measure("serial", serial)
+            os.write(ledger, f"done {serial} {where}\n".encode())
         rank.progress(step / parameters.steps)
         print(f"step {step}")
         time.sleep(_PAUSE_SECONDS)
