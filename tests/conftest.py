@@ -8,7 +8,7 @@ import pytest
 from tests.lab.warm_cli import WarmCli
 
 # They take minutes, and would otherwise be left running alone at the end.
-_FIRST = ("test_ib.py", "test_diagnosis.py", "test_install.py")
+_FIRST = ("test_ib.py", "test_deploy.py", "test_soak.py", "test_diagnosis.py", "test_install.py")
 # These run on both databases. With --postgresql, every test runs on that one alone.
 _ON_BOTH = (
     *(f"collector/test_{name}.py" for name in ("store", "scheduler", "retention", "recurring")),

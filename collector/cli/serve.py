@@ -42,6 +42,10 @@ def serve(context: typer.Context) -> None:
     os.environ.pop("RACKPROOF_COLLECTOR_DATABASE", None)  # git and sbatch inherit the environment.
     start_logging()
     logging.getLogger("alembic").setLevel(logging.WARNING)
+    # gRPC logs a traceback whenever a client hangs up while it is being answered.
+    logging.getLogger("grpc._cython.cygrpc").addFilter(
+        lambda line: "ExecuteBatchError raised" not in str(line.msg)
+    )
     # Every agent takes a descriptor, and the usual soft limit is 1,024.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
