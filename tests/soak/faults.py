@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.lab.cluster import wait_for
 from tests.soak import tearing
 from tests.soak.fleet import PATIENCE, Fleet
 
@@ -198,7 +199,8 @@ def jump_clock(role, blow):
 
 
 def _twin(blow):
-    return blow.fleet.agent(f"{blow.node}-twin{next(_twin_numbers)}", blow.node, disk=False)
+    state = f"{blow.node}-twin{next(_twin_numbers)}"
+    return blow.fleet.agent(state, blow.node, blow.fleet.address, disk=False)
 
 
 def join_under_a_taken_name(blow):
@@ -219,6 +221,7 @@ def copy_an_agent(blow):
         shutil.copytree(blow.agent.state, twin.state, ignore=left_out, dirs_exist_ok=True)
     blow.fleet.twins.append((blow.node, twin))
     twin.start()
+    wait_for(lambda: "connect" in twin.log.read_text(), f"word from {twin.name}", PATIENCE)
     yields = blow.chance.random() < 0.5
     with _partitioned(blow, up=not yields, down=not yields) as relay:
         if yields:

@@ -27,10 +27,10 @@ class Fleet:
     def __init__(self, folder, port, size, seed, postgres=None):
         folder.mkdir()
         self.folder, self.postgres, self._random = folder, postgres, random.Random(seed)
-        self._address, self._size = ("127.0.0.1", port), size
+        self.address, self._port, self._size = f"127.0.0.1:{port}", port, size
         self.ledger = folder / "ledger"
         self.ledger.touch()
-        options = ["--listen", f"127.0.0.1:{port}", "--http", "127.0.0.1:0"]
+        options = ["--listen", self.address, "--http", "127.0.0.1:0"]
         options += ["--database", postgres.url()] if postgres else []
         self.collector = Service(folder, f"{folder.name}-collector", "collector", "serve", *options)
         self.collector.start()
@@ -49,14 +49,14 @@ class Fleet:
             address=made.address, secret=made.secret, ca_certificate=made.ca_certificate
         ).encode()
         for name in (f"{self.folder.name}{number}" for number in range(1, self._size + 1)):
-            self.relays[name] = Relay(self._address)
-            self.agents[name] = self.agent(name, name, "--collector", self.relays[name].address)
+            self.relays[name] = Relay(("127.0.0.1", self._port))
+            self.agents[name] = self.agent(name, name, self.relays[name].address)
             self.agents[name].start()
         for work in (self._supervise, self._keep_busy):
             threading.Thread(target=work, daemon=True).start()
 
-    def agent(self, state, name, *options, disk=True):
-        options = ("--name", name, "--gpus", "0", "--join", self.token, *options)
+    def agent(self, state, name, address, disk=True):
+        options = ("--name", name, "--gpus", "0", "--join", self.token, "--collector", address)
         return Service(self.folder, state, "rackproof-agent", "run", *options, disk=disk)
 
     @property

@@ -24,6 +24,7 @@ class Service:
         self.name, self.state, self.log = name, folder / name, folder / f"{name}.log"
         self._command = [BIN / program, *arguments, "--state", self.state]
         self._clock, self._folder = folder / f"{name}.clock", folder
+        self.log.touch()
         self._clock.write_bytes(bytes(8))
         self.state.mkdir()
         if disk:
