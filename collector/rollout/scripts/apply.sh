@@ -78,14 +78,15 @@ has_died() {
 }
 
 start() {
-    local deadline=$((SECONDS + patience))
+    local began=$SECONDS waited
     printf -v started '%(%s)T' -1
     systemctl reset-failed $unit 2>/dev/null
     systemctl start --no-block $unit || return
     while look; ! has_died; do
         ! is_connected || return 0
-        ((SECONDS < deadline)) || break
-        sleep 1
+        waited=$((SECONDS - began))
+        ((waited < patience)) || break
+        sleep $((1 + waited / 5))
     done
     return 1
 }
