@@ -75,7 +75,7 @@ def options(
 ) -> "Options":
     from collector.cli import prompts
     from collector.ssh.errors import SshError
-    from collector.ssh.hosts import Host, read_jumps
+    from collector.ssh.hosts import Host, home_expanded, read_jumps
     from collector.ssh.options import Options
     from collector.ssh.routes import Router
 
@@ -96,9 +96,9 @@ def options(
         jump=jumps,
         user=user,
         port=port,
-        identity=identity and identity.expanduser(),
-        ssh_config=ssh_config and ssh_config.expanduser(),
-        known_hosts=known_hosts and known_hosts.expanduser(),
+        identity=identity and home_expanded(identity),
+        ssh_config=ssh_config and home_expanded(ssh_config),
+        known_hosts=known_hosts and home_expanded(known_hosts),
         accept_new_host_keys=accept_new_host_keys,
         parallel=parallel,
         connect_timeout=seconds("--connect-timeout", connect_timeout),
@@ -122,8 +122,10 @@ def seconds(option: str, text: str) -> float:
 
 
 def _read(option: str, file: Path) -> bytes:
+    from collector.ssh.hosts import home_expanded
+
     try:
-        with file.expanduser().open("rb") as stream:
+        with home_expanded(file).open("rb") as stream:
             return stream.read(1 << 20)
     except OSError as error:
         raise Failure(f"{option}: cannot read {file}: {error.strerror}") from None

@@ -89,7 +89,9 @@ class Bundle:
             # These become names of folders on the nodes.
             if intact and re.fullmatch(r"\w[\w.+!]*", facts["version"], re.ASCII):
                 return cls._of(path, facts, claimed)
-        except (KeyError, TypeError, json.JSONDecodeError, UnicodeDecodeError):
+        except BundleError:
+            raise
+        except (KeyError, TypeError, ValueError, RecursionError):
             pass
         raise BundleError(f"{path} is damaged: its content does not match its id. {again}")
 
@@ -121,6 +123,8 @@ def build(
             target = _target(python, platform, glibc, carried)
             if not os.access(folder := out if out.is_dir() else out.parent, os.W_OK):
                 raise BundleError(f"cannot write in {folder}. Make that folder, or choose another.")
+            if out.exists() and not (out.is_dir() or out.is_file()):  # Renaming would replace /dev/null.
+                raise BundleError(f"{out} is not a file or a folder. Give --out one that is.")
             extras = bundle_plugins.gather(plugins, target, "lib")
             libraries = bundle_wheels.fetch(target, wheels, Path(scratch))
             files = _contents(target, libraries, extras, carried)

@@ -13,7 +13,7 @@ _IN_ASCII = str.maketrans({"×": "x", "−": "-", "–": "-", "µ": "u", "→": 
 # deploy/slurm/rackproof-health-check knows this form too. Slurm itself adds to the reason of a node that is
 # switched off or rebooted, as any is for a repair. Whoever adds anything else has taken the drain over.
 _MARK = re.compile(
-    r"rackproof: [ -~]* \[finding (\d+)\]"
+    r"rackproof: [ -~]* \[finding ([0-9]{1,18})\]"
     r"( : (Not responding|Node unexpectedly rebooted|Reboot ASAP|reboot [a-z ]+))*"
 )
 _ROW = re.compile(r"([^\s|]+)\|([\w+]+)\|(.*)")

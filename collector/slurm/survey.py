@@ -85,7 +85,7 @@ def by_cause(causes: dict[str, str]) -> dict[str, str]:
 
 
 def _seconds(limit: str) -> float:
-    found = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", limit)
+    found = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d{1,9})", limit)
     if not found:
         return math.inf
     return sum(int(part or 0) * unit for part, unit in zip(found.groups(), (86400, 3600, 60, 1), strict=True))

@@ -4,6 +4,7 @@ import dataclasses
 import getpass
 import ipaddress
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,13 +15,15 @@ from workloads.logs.decoding import decode
 
 _NAME = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 _USER = re.compile(r"\w[\w.@\\-]*")
-_WORD = re.compile(r"(?:\[[^]]*]|[^\s,])+")
+_WORD = re.compile(r"(?:\[[^][]*]|[^\s,])+")
 _GROUP_HEADING = re.compile(r"\[[A-Za-z_][\w-]*(?P<kind>:vars|:children)?]")
 _SETTINGS = {"user": "user", "port": "port", "ansible_user": "user", "ansible_port": "port"}
 _SETTINGS |= {"ansible_host": "address"}
 # MPI writes host:SLOTS and pssh writes host:PORT.
 _MOST_SLOTS = 1024
 _LARGEST_FILE = 16 << 20
+# PBS lists a host once for each of its cores.
+_MOST_MENTIONS = 10 * ranges.MOST_NODES
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +74,11 @@ def read_jumps(chain: str) -> tuple[Host, ...]:
     return tuple(hops)
 
 
+def home_expanded(path: str | Path) -> Path:
+    """As in a shell, `~name` stays as it is if there is no such user. `Path.expanduser` would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def _is_address(text: str) -> bool:
     try:
         ipaddress.ip_address(text)
@@ -80,7 +88,8 @@ def _is_address(text: str) -> bool:
 
 
 def _is_file(text: str) -> bool:
-    if "/" in text or text.endswith((".txt", ".json", ".ini", "hostfile")):
+    has_folder = "/" in re.sub(r"\[[\d,/-]*]", "", text)  # Not the step of gpu[1-9/2].
+    if has_folder or text.endswith((".txt", ".json", ".ini", "hostfile")):
         return True
     try:
         return Path(text).is_file()
@@ -93,7 +102,7 @@ def _read(source: str | Path) -> str:
         if source == "-":
             content = sys.stdin.buffer.read(_LARGEST_FILE + 1)
         else:
-            with Path(source).expanduser().open("rb") as file:
+            with home_expanded(source).open("rb") as file:
                 content = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise ValueError(f"cannot read the hostfile {source}: {error.strerror}") from None
@@ -110,7 +119,7 @@ def _hostfile(text: str, name: str) -> Iterator[Host]:
             lists_hosts = not heading["kind"]
         elif lists_hosts:
             try:
-                yield from _paired(_line(line), line)
+                yield from _paired(list(_line(line)), line)
             except ValueError as error:
                 raise ValueError(f"{name}:{number}: {error}") from None
 
@@ -124,10 +133,10 @@ def _paired(hosts: list[Host], line: str) -> list[Host]:
     return hosts
 
 
-def _line(line: str) -> list[Host]:
+def _line(line: str) -> Iterator[Host]:
     entries: list[str] = []
     settings: dict[str, str] = {}
-    for word in _WORD.findall(re.sub(r"\s*=\s*", "=", line)):
+    for word in _WORD.findall(re.sub(" ?= ?", "=", " ".join(line.split()))):
         key, is_setting, value = word.partition("=")
         if entries and word.isdecimal() and not entries[0].isdecimal():
             break  # Grid Engine follows a host with its slots, queue and processors.
@@ -135,9 +144,9 @@ def _line(line: str) -> list[Host]:
             entries.append(word[1:-1] if re.fullmatch(r"\".+\"|'.+'", word) else word)
         elif key.lower() in _SETTINGS:
             settings[_SETTINGS[key.lower()]] = value
-    if not settings.get("port", "22").isdecimal():
-        raise ValueError(f"{settings['port']!r} is not a port")
-    return [host for entry in entries for host in _entry(entry, settings)]
+    if not re.fullmatch(r"\d{1,9}", settings.get("port", "22")):
+        raise ValueError(f"{settings['port'][:80]!r} is not a port")
+    return _bounded(host for entry in entries for host in _entry(entry, settings))
 
 
 def _entry(word: str, settings: dict[str, str]) -> list[Host]:
@@ -160,6 +169,8 @@ def _cluster(text: str, name: str) -> list[Host]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"{name}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise ValueError(f"{name}: it is nested too deeply, or has a number that is too long") from None
     nodes = document.get("node_dict")
     if not isinstance(nodes, dict):
         raise ValueError(f"{name}: a cluster file needs `node_dict`, an object keyed by host")
@@ -172,14 +183,23 @@ def _cluster(text: str, name: str) -> list[Host]:
 
     try:
         user, key = setting("username"), setting("priv_key_file")
-        return [Host(node.strip(), user=user, key=Path(key).expanduser() if key else None) for node in nodes]
-    except (ValueError, RuntimeError) as error:
+        return [Host(node.strip(), user=user, key=home_expanded(key) if key else None) for node in nodes]
+    except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
+
+
+def _bounded(hosts: Iterable[Host]) -> Iterator[Host]:
+    names = set()
+    for count, host in enumerate(hosts, 1):
+        names.add(host.name)
+        if len(names) > ranges.MOST_NODES or count > _MOST_MENTIONS:
+            raise ValueError(f"more than {ranges.MOST_NODES:,} hosts are listed. Check the ranges.")
+        yield host
 
 
 def _distinct(hosts: Iterable[Host]) -> list[Host]:
     found: dict[str, Host] = {}
-    for host in hosts:
+    for host in _bounded(hosts):
         earlier = found.setdefault(host.name, host)
         if host in (earlier, Host(host.name)):
             continue

@@ -13,7 +13,7 @@ import asyncssh
 
 from collector.ssh.errors import SshError
 from collector.ssh.host_keys import KnownHosts
-from collector.ssh.hosts import Host, read_jumps
+from collector.ssh.hosts import Host, home_expanded, read_jumps
 from collector.ssh.options import Options
 
 _DEFAULT_KEYS = tuple(f"~/.ssh/id_{kind}" for kind in ("ed25519", "ecdsa", "rsa"))
@@ -48,7 +48,7 @@ class _Identity:
 class Router:
     def __init__(self, options: Options) -> None:
         self._options = options
-        config = options.ssh_config or Path("~/.ssh/config").expanduser()
+        config = options.ssh_config or home_expanded("~/.ssh/config")
         self._config = [config] if options.ssh_config or os.access(config, os.R_OK) else []
         # Checking an RSA key takes a tenth of a second, which a thousand hosts should not each pay.
         self._identity = functools.cache(_read_identity)
@@ -141,7 +141,7 @@ class _NoKeys(list[asyncssh.SSHKeyPair]):
 
 
 def _paths(found: asyncssh.SSHClientConnectionOptions, setting: str, default: Sequence[str]) -> list[Path]:
-    return [Path(name).expanduser() for name in cast(Sequence[str], found.config.get(setting, default))]
+    return [home_expanded(name) for name in cast(Sequence[str], found.config.get(setting, default))]
 
 
 def _read_identity(file: Path, certificates: tuple[Path, ...]) -> _Identity:

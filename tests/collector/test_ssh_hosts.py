@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from collector import ranges
 from collector.ssh.hosts import Host, read_hosts, read_jumps
 
 HOSTFILE = """\
@@ -47,6 +48,7 @@ def test_a_hostfile_reads_alike_however_it_was_saved(tmp_path, encoding, newline
         ("b a  b", ["b", "a"]),
         ("gpu[1-3]!gpu2", ["gpu1", "gpu3"]),
         ("gpu[1, 3]", ["gpu1", "gpu3"]),
+        ("gpu[1-4/2]", ["gpu1", "gpu3"]),
         ("10.0.0.[9-10]", ["10.0.0.9", "10.0.0.10"]),
         (",".join(f"node{n}" for n in range(500)), [f"node{n}" for n in range(500)]),
     ],
@@ -87,6 +89,10 @@ def test_a_cvs_cluster_file_gives_the_user_and_key(tmp_path):
         ("fe80::1%$(id)", "not a host name"),
         ("$(id)@gpu1", "not a user name"),
         ('{"node_dict": {"gpu1": {}},\n}', "hosts:2: not valid JSON"),
+        pytest.param("gpu1 port=" + "9" * 5000, "hosts:1: '9+' is not a port", id="long port"),
+        pytest.param('{"a": ' + "9" * 5000 + "}", "hosts: .* too long", id="long number"),
+        pytest.param('{"a": ' + "[" * 100_000, "hosts: .* too deeply", id="deep"),
+        pytest.param("a" + " " * 10**6 + "[" * 10**6, "hosts:1: ", id="long line"),
         ('{"nodes": []}', "needs `node_dict`"),
         ('{"username": 5, "node_dict": {"a": {}}}', "`username` must be a string"),
         ('{"node_dict": {"<node-1>": {}}}', "'<node-1>' is not a host name"),
@@ -98,9 +104,21 @@ def test_a_bad_list_says_where_and_why(tmp_path, content, message):
         read_hosts(tmp_path / "hosts")
 
 
-def test_a_missing_file_is_not_taken_for_a_host():
-    with pytest.raises(ValueError, match=r"cannot read the hostfile rack1\.txt: No such file"):
-        read_hosts("rack1.txt")
+@pytest.mark.parametrize("separator", ["\n", ","])
+def test_many_ranges_together_are_bounded_like_one(tmp_path, monkeypatch, separator):
+    monkeypatch.setattr(ranges, "MOST_NODES", 10)
+    (tmp_path / "hosts").write_text(separator.join(["a[1-5]", "b[1-5]"] * 3))
+    assert len(read_hosts(tmp_path / "hosts")) == 10
+
+    (tmp_path / "hosts").write_text(separator.join(["a[1-5]", "b[1-6]", "never[read"]))
+    with pytest.raises(ValueError, match="more than 10 hosts"):
+        read_hosts(tmp_path / "hosts")
+
+
+@pytest.mark.parametrize("name", ["rack1.txt", "~no-such-user/hosts"])
+def test_a_missing_file_is_not_taken_for_a_host(name):
+    with pytest.raises(ValueError, match=f"cannot read the hostfile {name}: No such file"):
+        read_hosts(name)
 
 
 def test_jump_hosts_are_written_as_for_ssh():

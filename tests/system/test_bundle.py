@@ -190,6 +190,12 @@ def test_a_missing_wheel_is_named_and_nothing_is_written(small, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_a_device_or_a_pipe_is_not_replaced_by_a_bundle(small, tmp_path):
+    os.mkfifo(tmp_path / "bundle.tar.gz")
+    with pytest.raises(BundleError, match="not a file or a folder"):
+        small()
+
+
 def repack(content, change):
     result = io.BytesIO()
     with tarfile.open(fileobj=io.BytesIO(content)) as old, tarfile.open(fileobj=result, mode="w") as new:
@@ -223,6 +229,8 @@ def test_a_damaged_bundle_is_refused(small, tmp_path, monkeypatch):
         (edit("lib/agent/cli.py", b"import", b"impost"), "does not match its id"),
         (edit("bundle.json", MACHINE.encode(), b"riscv64"), "does not match its id"),
         (edit("bundle.json", b"{", b"["), "does not match its id"),
+        (edit("bundle.json", b"{", b"[" * 100_000), "does not match its id"),
+        (edit("bundle.json", b'"format": 1', b'"format": ' + b"9" * 5000), "does not match its id"),
         (edit("bundle.json", b'"format": 1', b'"format": 2'), "from a newer Rackproof"),
         (repack(good, lambda member, data: member.name != "lib/agent/link.py" and [data]), "does not match"),
         (repack(good, lambda member, data: member.name != "bundle.json" and [data]), "has no bundle.json"),
