@@ -5,9 +5,12 @@ so it outlives a restart.
 """
 
 import math
+import string
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from ClusterShell.RangeSet import RangeSet
 
 from collector import ranges
 from collector.plans.model import SlurmTerms
@@ -94,9 +97,8 @@ def _options(ask: Ask, terms: SlurmTerms, time_limit: float, survey: Survey) -> 
         "account": terms.account,
         "qos": terms.qos,
         "reservation": terms.reservation,
-        # Spelt out, since older versions cannot read a range with a suffix.
-        "nodelist": ",".join(ask.nodes),
-        "exclude": ",".join(sorted(others)),
+        "nodelist": _host_list(ask.nodes),
+        "exclude": _host_list(others),
     }
     return [
         *("--parsable", "--exclusive", "--no-requeue", "--chdir=/", "--output=/dev/null"),
@@ -106,3 +108,18 @@ def _options(ask: Ask, terms: SlurmTerms, time_limit: float, survey: Survey) -> 
         f"--deadline=now+{patience + minutes}minutes",
         *(f"--{option}={value}" for option, value in chosen.items() if value),
     ]
+
+
+def _host_list(names: Iterable[str]) -> str:
+    """Linux takes no argument over 128 KiB, which a large cluster's names exceed if they are spelt out.
+
+    Only a number at the end of a name is folded, since older versions cannot read a range with a suffix.
+    """
+    numbers: dict[tuple[str, int], list[str]] = defaultdict(list)
+    for name in sorted(names):
+        stem = name.rstrip(string.digits)
+        numbers[stem, len(name)].append(name.removeprefix(stem))
+    return ",".join(
+        f"{stem}[{RangeSet(found)}]" if len(found) > 1 else stem + found[0]
+        for (stem, _), found in numbers.items()
+    )

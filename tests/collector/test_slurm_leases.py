@@ -18,6 +18,7 @@ from collector.model import Ending, JobState, Verdict
 from collector.plans.model import Plan, SlurmTerms, Step
 from collector.server.core import Core
 from collector.slurm import queue, survey
+from collector.slurm.allocation import Ask
 from collector.slurm.broker import Broker
 from collector.slurm.commands import Unreachable
 from collector.slurm.site import Site
@@ -110,8 +111,8 @@ class Bench(Rig):
         free = set(self.nodes).difference(self.busy, *(job["nodes"] for job in self.active()))
         for job in (job for job in self.active() if job["state"] == "PENDING"):
             least, most = map(int, job["--nodes"].split("-"))
-            named = job["--nodelist"].split(",") if "--nodelist" in job else []
-            nodes = [*named, *sorted(free.difference(named, job.get("--exclude", "").split(",")))][:most]
+            named, excluded = (ranges.expand(job[o]) if o in job else [] for o in ("--nodelist", "--exclude"))
+            nodes = [*named, *sorted(free.difference(named, excluded))][:most]
             if len(nodes) >= least and free.issuperset(named):
                 job |= {"state": "RUNNING", "nodes": nodes, "range": ranges.fold(nodes)}
                 free -= set(nodes)
@@ -255,6 +256,15 @@ def test_an_idle_node_is_tested_with_an_earlier_one_while_its_neighbour_stays_bu
     [run] = bench.core.scheduler.runs.values()
     assert [job.nodes for job in run.jobs] == [("n1", "n2"), ("n1", "n3")]
     assert [job["--nodelist"] for job in bench.active()] == ["n4"]
+
+
+def test_a_large_clusters_other_nodes_are_excluded_in_an_argument_that_linux_and_old_slurm_take():
+    others = [*(f"cpu-rack1-node{n:05}" for n in range(10_000)), "login", "n9", "n10", "r1-ib", "r2-ib"]
+    cluster = survey.Survey(dict.fromkeys([*others, "gpu1", "gpu2"], "idle"))
+
+    options = queue._options(Ask(1, 2, pool=("gpu1", "gpu2")), SlurmTerms(), 60, cluster)
+
+    assert "--exclude=cpu-rack1-node[00000-09999],login,n10,n9,r1-ib,r2-ib" in options
 
 
 def test_srun_joins_the_allocation_and_mpirun_is_left_alone():
