@@ -28,6 +28,7 @@ T = TypeVar("T")
 Connection = asyncssh.SSHClientConnection
 
 _MOST_LOGINS = 6  # To one sshd, which starts to drop them at 10, other people's included.
+_MOST_KEPT = 768  # Each costs a jump host's sshd one of its files, of which it usually has 1,024.
 _JUMP_HOST_REST = 30
 """Seconds for which a jump host that could not be reached is not tried again."""
 
@@ -76,7 +77,7 @@ class Pool:
                     await asyncio.gather(*(connection.wait_closed() for connection in ends))
 
     async def connect(self, host: Host) -> Remote:
-        """The same Remote each time. Raises SshError."""
+        """The same Remote each time, until it is hung up on. Raises SshError."""
         if host not in self._remotes:
             route = self._routes[host] = self._router.route(host)
             self._users[route].add(host)
@@ -115,6 +116,12 @@ class Pool:
         visits = {host: asyncio.create_task(visit(host)) for host in dict.fromkeys(hosts)}
         await asyncio.gather(*visits.values(), return_exceptions=True)
         return {host: task.result() for host, task in visits.items()}
+
+    def rest(self, host: Host) -> None:
+        """For between two commands. The connection stays, unless a jump host is carrying too many."""
+        route = self._routes.get(host)
+        if route and (route.via or route.proxied) and len(self._connections) > _MOST_KEPT:
+            self._hang_up(host)
 
     def _hang_up(self, host: Host) -> None:
         if self._remotes.pop(host, None):

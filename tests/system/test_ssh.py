@@ -1,8 +1,10 @@
 """The pool and `collector exec`, against real sshd and real sudo on loopback."""
 
 import asyncio
+import collections
 import dataclasses
 import json
+import shlex
 import shutil
 import signal
 import socket
@@ -126,6 +128,22 @@ def test_a_chain_in_the_ssh_config_is_shared_and_connections_last(site):
     assert site.bastion.count("Accepted publickey") - before == 2
     assert site.bastion.count("Accepted publickey for plain") == 1
     assert [len(set(pair)) for pair in seen] == [1, 1, 1] and len({pair[0] for pair in seen}) == 3
+
+
+def test_a_jump_host_is_not_left_carrying_more_connections_than_it_has_files_for(site, monkeypatch):
+    monkeypatch.setattr("collector.ssh.pool._MOST_KEPT", 3)
+
+    async def ports():
+        async with Pool(Options(ssh_config=site.config(), jump=(Host("bastion"),))) as pool:
+            for host in gpus(3) * 2:
+                seen[host.name].add((await (await pool.connect(host)).run(["printenv", "SSH_CLIENT"])).stdout)
+                pool.rest(host)
+
+    seen, before = collections.defaultdict(set), site.bastion.count("Accepted publickey")
+    asyncio.run(ports())
+
+    assert [len(each) for each in seen.values()] == [1, 1, 2]
+    assert site.bastion.count("Accepted publickey") - before == 1
 
 
 def test_a_lost_jump_host_is_dialled_again_and_no_command_is_repeated(site):
@@ -398,7 +416,20 @@ def test_exec_explains_common_slips(collector_exec):
     assert "options first" in collector_exec("gpu1", "systemctl", "--user", "status", expect=2).err
     assert "--timeout" in collector_exec("gpu1", "--timeout=soon", "true", expect=2).err
     assert "cannot read /missing" in collector_exec("gpu1", "--identity=/missing", "true", expect=2).err
+    assert "cannot read ~no-one/k" in collector_exec("gpu1", "--identity=~no-one/k", "true", expect=2).err
     assert "line 1" in collector_exec("gpu1", "true", config="Port twenty", expect=2).err
+
+
+def test_the_manuals_line_installs_the_health_check(site, collector_exec, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    [line] = [line for line in Path("docs/slurm-drains.md").read_text().splitlines() if "--stdin" in line]
+    _, _, _, *arguments = shlex.split(line.replace("/usr/local/sbin/", "/run/"))
+
+    collector_exec("gpu1", *arguments)
+
+    installed = site.node.path("/run/rackproof-health-check")
+    assert installed.read_bytes() == Path("deploy/slurm/rackproof-health-check").read_bytes()
+    assert (installed.stat().st_uid, installed.stat().st_mode & 0o7777) == (0, 0o755)
 
 
 def test_exec_keeps_little_of_a_flood_and_still_tells_hosts_apart(collector_exec):
