@@ -3,6 +3,8 @@
 Merging the pages in order, as protobuf's `MergeFrom` does, gives the answer back.
 """
 
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -49,3 +51,19 @@ def split(message: M) -> Iterator[M]:
             yield from (kind(**{field.name: dict(part)}) for part in grouped(value.items()))
         elif field.is_repeated:
             yield from (kind(**{field.name: part}) for part in grouped(value))
+
+
+def continued(items: Iterable[M], key: str) -> Iterator[list[M]]:
+    """Like `grouped`, but an item that is larger than a page goes in parts, which all have its `key`."""
+    for first, *others in grouped(items):
+        for part in split(first):
+            setattr(part, key, getattr(first, key))
+            yield [part, *others]  # One that has several parts is alone in its group.
+
+
+def rejoined(parts: Iterable[M], key: str) -> Iterator[M]:
+    """The items that `continued` was given."""
+    for _, (first, *others) in itertools.groupby(parts, operator.attrgetter(key)):
+        for part in others:
+            first.MergeFrom(part)
+        yield first

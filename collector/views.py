@@ -101,10 +101,8 @@ def run(shown: Run, *, with_fingerprints: bool = False) -> pb.Run:
 
 def run_pages(shown: Run, *, with_fingerprints: bool = False) -> Iterator[pb.Run]:
     yield from paging.split(_outline(shown, with_fingerprints))
-    for jobs in paging.grouped(job(shown, each) for each in shown.jobs):
-        for part in paging.split(jobs[0]):
-            part.number = jobs[0].number
-            yield pb.Run(jobs=[part, *jobs[1:]])  # One that needs splitting is alone in its group.
+    for jobs in paging.continued((job(shown, each) for each in shown.jobs), "number"):
+        yield pb.Run(jobs=jobs)
     for results in paging.grouped(_results(shown)):
         yield pb.Run(results=results)
 

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import grpc
 
+from collector import paging
 from collector.cli.client import TIMEOUT
 from rackproof.v1 import fleet_pb2
 from rackproof.v1 import operator_pb2 as pb
@@ -32,16 +33,17 @@ def run(stub: OperatorServiceStub, request: pb.GetRunRequest, *, wait_for_ready:
 def joined(pages: Iterable[pb.Run]) -> pb.Run:
     whole = pb.Run()
     for page in pages:
-        if whole.jobs and page.jobs and whole.jobs[-1].number == page.jobs[0].number:
-            whole.jobs[-1].MergeFrom(page.jobs.pop(0))
         whole.MergeFrom(page)
+    jobs = list(paging.rejoined(whole.jobs, "number"))
+    whole.ClearField("jobs")
+    whole.jobs.extend(jobs)
     return whole
 
 
 def runs(stub: OperatorServiceStub, limit: int) -> list[pb.Run]:
     pages = stub.StreamRuns(pb.StreamRunsRequest(limit=limit), timeout=_SECONDS)
     return _either(
-        lambda: [each for page in pages for each in page.runs],
+        lambda: list(paging.rejoined((each for page in pages for each in page.runs), "id")),
         lambda: list(stub.ListRuns(pb.ListRunsRequest(limit=limit), timeout=TIMEOUT).runs),
     )
 

@@ -1,6 +1,7 @@
 """The JSON that `--json` prints. Scripts rely on it: add keys, and never change one."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,7 +36,7 @@ def _optional(message: Message, field: str) -> object:
 
 
 def _sorted(mapping: Mapping[str, str]) -> dict[str, str]:
-    return dict(sorted(mapping.items()))
+    return {key: mapping[key] for key in sorted(mapping)}  # Protobuf's `items` is written in Python.
 
 
 def node(shown: pb.Node) -> Document:
@@ -101,24 +102,24 @@ def run_header(shown: pb.Run) -> Document:
 
 
 def run(shown: pb.Run) -> Document:
-    jobs = {job.number: job for job in shown.jobs}
-
     def turn(job: pb.Job) -> Document:
         return {"variant": shown.steps[job.step - 1].variant, "repeat": job.repeat} if shown.baseline else {}
 
-    def results(purpose: str) -> list[Document]:
-        return [
+    results: dict[str, list[Document]] = defaultdict(list)
+    places = {
+        job.number: (results[job.purpose], {"step": job.step, "job": job.number, **turn(job)})
+        for job in shown.jobs
+    }
+    for result in shown.results:
+        found, place = places[result.job]
+        found.append(
             {
                 "workload": result.workload,
                 **_measurement(result.measurement),
-                "step": jobs[result.job].step,
-                "job": result.job,
-                **turn(jobs[result.job]),
+                **place,
                 "headline": result.headline,
             }
-            for result in shown.results
-            if jobs[result.job].purpose == purpose
-        ]
+        )
 
     return run_header(shown) | {
         "rounds": shown.rounds,
@@ -140,8 +141,8 @@ def run(shown: pb.Run) -> Document:
             for each in shown.nodes
         ],
         "jobs": [_job(job) | turn(job) for job in shown.jobs],
-        "measurements": results("measure"),
-        "confirmations": results("confirm"),
+        "measurements": results["measure"],
+        "confirmations": results["confirm"],
         **({"slurm": _slurm_use(shown.slurm)} if shown.HasField("slurm") else {}),
     }
 

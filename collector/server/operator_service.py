@@ -138,7 +138,8 @@ class OperatorService(OperatorServiceServicer):
         self, request: pb.StreamRunsRequest, context: Context
     ) -> AsyncIterator[pb.StreamRunsResponse]:
         caller = await authorise(self._core.credentials, context, *READERS)
-        async for page in paged(caller, context, paging.grouped(await self._headers(request.limit))):
+        headers = await self._headers(request.limit)
+        async for page in paged(caller, context, paging.continued(headers, "id")):
             yield pb.StreamRunsResponse(runs=page)
 
     async def GetRun(self, request: pb.GetRunRequest, context: Context) -> pb.GetRunResponse:

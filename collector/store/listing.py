@@ -1,4 +1,4 @@
-"""Going through any number of runs. Each holds a verdict for every node, so only a few are loaded at a time."""
+"""Listing any number of runs. Each holds a verdict for every node, so few are loaded at a time."""
 
 from collections.abc import Iterator
 

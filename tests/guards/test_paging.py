@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from collector import paging, views
 from collector.cli import answers, client, documents, imports
 from collector.cli.main import app
+from collector.cli.options import Failure
 from collector.model import Ending, Job, Order, Run
 from collector.plans.model import Plan, Step
 from collector.store.database import open_database
@@ -29,7 +30,7 @@ from tests.lab.cluster import Cluster
 
 # Long values rather than many, which cost less to make.
 LONG = "x" * 1000
-MEASUREMENTS, RUNS, NODES, BASELINES = 5000, 6, 24, 500
+MEASUREMENTS, RUNS, NODES, BASELINES = 4500, 3, 24, 500
 
 
 def logged(number, **fields):
@@ -60,9 +61,9 @@ def large(tmp_path_factory):
             for number in range(NODES):
                 Puppet(cluster.line, f"n{number}").connect(fingerprint={"a": LONG * 200}).leave()
             imports.store(cluster.config, [logged(0, nodes=["n0"], measurements=measured(MEASUREMENTS))])
-            for number in range(1, RUNS):
-                failed = logged(number, verdict=pb.VERDICT_FAIL, reasons=[LONG] * 1000)
-                imports.store(cluster.config, [failed])
+            failed = [logged(n, verdict=pb.VERDICT_FAIL, reasons=[LONG] * 450) for n in range(1, 12)]
+            imports.store(cluster.config, failed[:10])
+            imports.store(cluster.config, failed[10:])
             yield cluster
         assert "Traceback" not in cluster.log("collector")
 
@@ -71,7 +72,7 @@ def large(tmp_path_factory):
 def command(large):
     def run(*arguments, expect=0):
         done = CliRunner().invoke(app, ["--config", str(large.config), *map(str, arguments)])
-        assert done.exit_code == expect, (done.exception, done.stderr)
+        assert done.exit_code == expect and not isinstance(done.exception, Failure), done.exception
         return done.stdout
 
     return run
@@ -130,7 +131,15 @@ def test_a_large_run_is_exported_and_reported(command, default_limit, tmp_path):
     assert len(json.loads(document.read_text())["measurements"]) == MEASUREMENTS
 
 
-def test_an_import_that_is_broken_off_while_it_is_stored_leaves_all_or_nothing(large, command):
+def test_the_jobs_and_reasons_of_a_run_are_paged_too(large, command, default_limit):
+    watched = large.line.operator.WatchRun(pb.WatchRunRequest(id="2"), **large.line.as_operator)
+    run = json.loads(command("show", 2, "--json", expect=1))
+
+    assert [job.number for message in watched for job in message.jobs] == list(range(1, 11))
+    assert (len(run["reasons"]), [len(job["reasons"]) for job in run["jobs"]]) == (4500, [450] * 10)
+
+
+def test_an_import_that_is_broken_off_while_it_is_stored_leaves_all_or_nothing(large, command, default_limit):
     line, job = large.line, logged(99, measurements=measured(3000))
     requests = [imports_pb2.ImportRequest(job=job), imports_pb2.ImportRequest(complete=True), None]
     stub = ImportServiceStub(line.channel)
@@ -142,6 +151,7 @@ def test_an_import_that_is_broken_off_while_it_is_stored_leaves_all_or_nothing(l
 
     assert run == str(RUNS + 1)
     assert len(json.loads(command("show", run, "--json"))["measurements"]) == 3000
+    assert json.loads(command("compare", 1, run, "--json", expect=3))["verdict"] == "inconclusive"
 
 
 def test_a_job_on_thousands_of_nodes_is_split_and_joined_again():

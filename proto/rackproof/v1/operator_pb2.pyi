@@ -1400,7 +1400,9 @@ class StreamRunsResponse(_message.Message):
 
     RUNS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Run]: ...
+    def runs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Run]:
+        """A run that has the id of the one before continues it, and is merged into that."""
+
     def __init__(
         self,
         *,

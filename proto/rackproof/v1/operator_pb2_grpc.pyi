@@ -49,6 +49,7 @@ class OperatorServiceStub:
     ListNodes: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesResponse]
     """Lists every enrolled node."""
     StreamNodes: _grpc.UnaryStreamMultiCallable[_operator_pb2.StreamNodesRequest, _operator_pb2.StreamNodesResponse]
+    """The same in pages."""
     ListWorkloads: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListWorkloadsRequest, _operator_pb2.ListWorkloadsResponse]
     """Lists the collector's catalogue."""
     ListFeatures: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListFeaturesRequest, _operator_pb2.ListFeaturesResponse]
@@ -60,9 +61,11 @@ class OperatorServiceStub:
     ListRuns: _grpc.UnaryUnaryMultiCallable[_operator_pb2.ListRunsRequest, _operator_pb2.ListRunsResponse]
     """Lists runs, newest first, without their nodes, jobs and measurements."""
     StreamRuns: _grpc.UnaryStreamMultiCallable[_operator_pb2.StreamRunsRequest, _operator_pb2.StreamRunsResponse]
+    """The same in pages."""
     GetRun: _grpc.UnaryUnaryMultiCallable[_operator_pb2.GetRunRequest, _operator_pb2.GetRunResponse]
     """Returns a whole run."""
     StreamRun: _grpc.UnaryStreamMultiCallable[_operator_pb2.StreamRunRequest, _operator_pb2.StreamRunResponse]
+    """The same in pages, which are all of one moment."""
     WatchRun: _grpc.UnaryStreamMultiCallable[_operator_pb2.WatchRunRequest, _operator_pb2.WatchRunResponse]
     """Streams a run's jobs as they change, and ends when the run does."""
     CancelRun: _grpc.UnaryUnaryMultiCallable[_operator_pb2.CancelRunRequest, _operator_pb2.CancelRunResponse]
@@ -91,6 +94,7 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     ListNodes: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListNodesRequest, _operator_pb2.ListNodesResponse]  # type: ignore[assignment]
     """Lists every enrolled node."""
     StreamNodes: _aio.UnaryStreamMultiCallable[_operator_pb2.StreamNodesRequest, _operator_pb2.StreamNodesResponse]  # type: ignore[assignment]
+    """The same in pages."""
     ListWorkloads: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListWorkloadsRequest, _operator_pb2.ListWorkloadsResponse]  # type: ignore[assignment]
     """Lists the collector's catalogue."""
     ListFeatures: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListFeaturesRequest, _operator_pb2.ListFeaturesResponse]  # type: ignore[assignment]
@@ -102,9 +106,11 @@ class OperatorServiceAsyncStub(OperatorServiceStub):
     ListRuns: _aio.UnaryUnaryMultiCallable[_operator_pb2.ListRunsRequest, _operator_pb2.ListRunsResponse]  # type: ignore[assignment]
     """Lists runs, newest first, without their nodes, jobs and measurements."""
     StreamRuns: _aio.UnaryStreamMultiCallable[_operator_pb2.StreamRunsRequest, _operator_pb2.StreamRunsResponse]  # type: ignore[assignment]
+    """The same in pages."""
     GetRun: _aio.UnaryUnaryMultiCallable[_operator_pb2.GetRunRequest, _operator_pb2.GetRunResponse]  # type: ignore[assignment]
     """Returns a whole run."""
     StreamRun: _aio.UnaryStreamMultiCallable[_operator_pb2.StreamRunRequest, _operator_pb2.StreamRunResponse]  # type: ignore[assignment]
+    """The same in pages, which are all of one moment."""
     WatchRun: _aio.UnaryStreamMultiCallable[_operator_pb2.WatchRunRequest, _operator_pb2.WatchRunResponse]  # type: ignore[assignment]
     """Streams a run's jobs as they change, and ends when the run does."""
     CancelRun: _aio.UnaryUnaryMultiCallable[_operator_pb2.CancelRunRequest, _operator_pb2.CancelRunResponse]  # type: ignore[assignment]
@@ -159,7 +165,8 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _operator_pb2.StreamNodesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamNodesResponse], _abc.AsyncIterator[_operator_pb2.StreamNodesResponse]]: ...
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamNodesResponse], _abc.AsyncIterator[_operator_pb2.StreamNodesResponse]]:
+        """The same in pages."""
 
     @_abc_1.abstractmethod
     def ListWorkloads(
@@ -200,7 +207,8 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _operator_pb2.StreamRunsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamRunsResponse], _abc.AsyncIterator[_operator_pb2.StreamRunsResponse]]: ...
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamRunsResponse], _abc.AsyncIterator[_operator_pb2.StreamRunsResponse]]:
+        """The same in pages."""
 
     @_abc_1.abstractmethod
     def GetRun(
@@ -215,7 +223,8 @@ class OperatorServiceServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _operator_pb2.StreamRunRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamRunResponse], _abc.AsyncIterator[_operator_pb2.StreamRunResponse]]: ...
+    ) -> _typing.Union[_abc.Iterator[_operator_pb2.StreamRunResponse], _abc.AsyncIterator[_operator_pb2.StreamRunResponse]]:
+        """The same in pages, which are all of one moment."""
 
     @_abc_1.abstractmethod
     def WatchRun(
