@@ -18,11 +18,12 @@ class Unit(str, enum.Enum):
 
 
 _QUANTITY = re.compile(
-    r"(?P<number>[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(?P<suffix>[^\d\s.,].*)?", re.ASCII
+    r"(?P<number>[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?)\s*(?P<suffix>[^\d\s.,].*)?",
+    re.ASCII,
 )
-_DATA = re.compile(r"(?P<prefix>[kmgt]?)(?P<binary>i?)(?P<word>b|bytes?|bits?|)", re.IGNORECASE)
+_DATA = re.compile(r"(?P<prefix>[kmgt]?)(?P<binary>i?)(?P<word>b|bytes?|bits?|)", re.IGNORECASE | re.ASCII)
 _PER_SECOND = re.compile(r"(.*?)\s*(?:/\s*(?:s|sec|second)|ps)", re.IGNORECASE)
-_FLOPS = re.compile(r"([kmgtp]?)flop(?:s|s?\s*/\s*s)", re.IGNORECASE)
+_FLOPS = re.compile(r"([kmgtp]?)flop(?:s|s?\s*/\s*s)", re.IGNORECASE | re.ASCII)
 _SECONDS = {
     spelling: Decimal(seconds)
     for seconds, spellings in {

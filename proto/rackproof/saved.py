@@ -8,6 +8,7 @@ import codecs
 import itertools
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -15,6 +16,7 @@ LARGEST_FILE = 2 * 2**20
 # Aliases can make a few lines stand for any amount, so these count each use of one.
 MOST_VALUES = 250_000
 MOST_CHARACTERS = 8 * 2**20
+_DEEPEST = 100
 
 
 class YamlError(Exception):
@@ -123,7 +125,12 @@ class _Loader(yaml.SafeLoader):
 
     _values = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def fetch_flow_collection_start(self, kind: type[Any]) -> None:
+        if self.flow_level >= _DEEPEST:  # The scanner takes quadratic time over open brackets.
+            raise RecursionError
+        super().fetch_flow_collection_start(kind)
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
         self._values += 1
         if self._values > MOST_VALUES:
             raise _TooManyValues
