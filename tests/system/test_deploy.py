@@ -10,6 +10,7 @@ import pytest
 from tests.lab import needs, releases, wheels
 from tests.lab.cluster import Cluster, values, verdicts, wait_for
 from tests.lab.guest import USER, Guest
+from tests.lab.sshd import Sshd
 
 PATIENCE = 900
 UNIT = "rackproof-agent.service"
@@ -97,7 +98,7 @@ def test_a_node_is_deployed_survives_faults_and_a_broken_upgrade_and_is_removed(
     site.shell(PREPARE, input=OWN_SETTINGS)
     options = ["--packages", "perftest", "--label", f"note={LABEL}"]
 
-    deploys_beside_a_dead_host(site, options)
+    deploys_through_a_bastion_beside_a_dead_host(site, options)
     runs_ib_under_its_unit(site)
     returns_after_sigkill_and_a_hang(site)
     changes_nothing_the_second_time(site, options)
@@ -105,10 +106,13 @@ def test_a_node_is_deployed_survives_faults_and_a_broken_upgrade_and_is_removed(
     uninstalls_cleanly(site)
 
 
-def deploys_beside_a_dead_host(site, options):
-    with socket.socket() as closed:
+def deploys_through_a_bastion_beside_a_dead_host(site, options):
+    with socket.socket() as closed, Sshd(site.cluster.folder / "bastion", site.guest.key) as bastion:
         closed.bind(("127.0.0.1", 0))
-        done = site.deploy(f"gpu001,gpu002:{closed.getsockname()[1]}", *options, expect=1)
+        site.guest.known_hosts.write_text(site.guest.known_hosts.read_text() + bastion.known_hosts_line)
+        jump = ["--jump", f"plain@bastion:{bastion.port}"]
+        done = site.deploy(f"gpu001,gpu002:{closed.getsockname()[1]}", *jump, *options, expect=1)
+        assert bastion.count("Accepted publickey") == 1
 
     good, dead = done["hosts"]
     assert done["summary"] == "1 ready, 1 failed", done
