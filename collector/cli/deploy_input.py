@@ -10,7 +10,7 @@ from collector import ranges
 from collector.cli.options import Failure
 from collector.rollout.bundle import Bundle
 from collector.rollout.plan import Wish
-from collector.ssh.hosts import Host
+from collector.ssh.hosts import Host, home_expanded
 from rackproof.names import join_address, split_address, split_assignment
 from rackproof.runtimes import NO_IMAGE, check_image
 
@@ -45,7 +45,7 @@ def wish(
 
 
 def bundles(paths: Iterable[Path]) -> list[Bundle]:
-    return [_checked("--bundle", Bundle.read, path.expanduser()) for path in paths]
+    return [_checked("--bundle", Bundle.read, home_expanded(path)) for path in paths]
 
 
 def canaries(pattern: str | None, hosts: Iterable[Host]) -> frozenset[str]:

@@ -59,6 +59,8 @@ class Facts:
     """Those that exist, of the ones that were asked about."""
     member_of: Sequence[str] = ()
     """Empty if the agent's user does not exist."""
+    lacks_subids: bool = False
+    """Whether the agent's user has no subordinate ids, and deploy may give it some."""
     manager: str = ""
     missing_packages: Sequence[str] = ()
     unreachable: str = ""
@@ -107,6 +109,7 @@ def read(report: Report) -> Facts:
         gone=report.get("gone", ()),
         groups=report.get("group", ()),
         member_of=last(report, "member").split(),
+        lacks_subids="unmapped" in report,
         manager=last(report, "manager"),
         missing_packages=report.get("missing", ()),
         unreachable=(last(report, "unreachable") or "no answer") if "unreachable" in report else "",

@@ -21,6 +21,8 @@ DRAIN_REASON = "collector deploy is at work on it"
 _CALL_SECONDS = 60
 _POLL_SECONDS = 0.25
 _NEW_RUNS = 100
+# A large fleet's whole history takes minutes to list. An older run still shows by its nodes' jobs.
+_RECENT_RUNS = 1000
 _UNFINISHED = (pb.RUN_STATE_QUEUED, pb.RUN_STATE_RUNNING)
 
 
@@ -46,7 +48,7 @@ class Fleet:
         self._looking = asyncio.Lock()
         self._members: Mapping[str, Member] = {}
         self._looked_at = self._next_look = -math.inf
-        self._runs_to_list = 0
+        self._runs_to_list = _RECENT_RUNS
 
     def whereabouts(self) -> JoinToken:
         """The address and CA that agents are given, in a token that expires at once."""
@@ -116,7 +118,7 @@ class Fleet:
         }
 
     def _unfinished(self) -> Iterator[pb.Run]:
-        """The whole history is listed once, and from then on only as far back as the oldest of these."""
+        """Recent runs are listed once, and from then on only as far back as the oldest of these."""
         request = pb.ListRunsRequest(limit=self._runs_to_list)
         self._runs_to_list = _NEW_RUNS
         for position, run in enumerate(self._operator.ListRuns(request, timeout=_CALL_SECONDS).runs):

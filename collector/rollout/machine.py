@@ -64,6 +64,7 @@ class Machine:
             surveyed_settings=_encoded(found.settings.content),
             state=plan.state_folder(found),
             groups=made.groups,
+            subids=_flag(made.subids),
             manager=found.manager,
             packages=found.missing_packages,
             token=token.encode() if token else "",
@@ -134,6 +135,8 @@ class Machine:
             raise Problem(f"no answer in {seconds:.0f} s. Look for a hung file system.") from None
         except SshError as error:
             raise _Unanswered(str(error)) from None
+        finally:
+            self._pool.rest(self._host)
         report = scripts.report(result.stdout)
         if "failed" in report:
             raise Problem(last(report, "failed"))

@@ -11,7 +11,7 @@ from collector.rollout.facts import Facts, Problem, Python
 from collector.rollout.fleet import Member
 from collector.rollout.settings import Changes
 from rackproof.join_token import JoinToken
-from rackproof.names import check_node_name
+from rackproof.names import check_node_name, split_address
 from rackproof.runtimes import NO_IMAGE
 
 ACCOUNT = "rackproof"
@@ -51,6 +51,8 @@ class Plan:
     unit: bytes
     settings: bytes
     groups: Sequence[str]
+    subids: bool
+    """Without subordinate ids, rootless Podman cannot unpack an image that has several users' files."""
     upload: bool
     join: bool
     revoke_first: bool
@@ -88,7 +90,12 @@ def state_folder(facts: Facts) -> str:
 def collector_address(wish: Wish, facts: Facts, ours: JoinToken) -> str:
     """The one that its agent will dial."""
     remembered = facts.credential.address if facts.credential and not wish.rejoin else ""
-    return wish.collector or facts.settings.values.get("collector") or remembered or ours.address
+    address = wish.collector or facts.settings.values.get("collector") or remembered or ours.address
+    try:
+        split_address(address)
+    except ValueError as error:
+        raise Problem(f"the collector's address on it is unusable: {error}. Give --collector.") from None
+    return address
 
 
 def check_host(wish: Wish, facts: Facts, address: str) -> None:
@@ -161,11 +168,13 @@ def make(
     except ValueError as error:
         raise Problem(str(error)) from None
     groups = [group for group in facts.groups if group not in facts.member_of]
+    subids = facts.lacks_subids and "podman" in _engines(facts)
     is_switched = facts.current != release.id
     is_relinked = facts.command_link != _COMMAND_TARGET or interpreter not in ("", facts.interpreter)
     disruptive = {
         f"create the user {ACCOUNT}": not facts.member_of,
         f"add {ACCOUNT} to {wording.listed(groups)}": groups,
+        f"give {ACCOUNT} subordinate ids": subids,
         f"replace {facts.current} by {release.id}" if facts.current else f"install {release.id}": is_switched,
         "mend its links": is_relinked and not is_switched,
         "write the unit": facts.unit != wish.unit,
@@ -189,6 +198,7 @@ def make(
         unit=wish.unit,
         settings=settings,
         groups=groups,
+        subids=subids,
         upload=upload,
         join=join,
         revoke_first=join and member is not None,
@@ -246,19 +256,21 @@ def _check_python(path: str, facts: Facts) -> None:
         raise Problem(f"{path} is Python {found.dotted}, and ranks need 3.10 or newer.")
 
 
+def _engines(facts: Facts) -> list[str]:
+    """Including those that --packages is about to install."""
+    return [*facts.engines, *(name for name in ("podman", "apptainer") if name in facts.missing_packages)]
+
+
 def _warnings(wish: Wish, settings: Mapping[str, object], facts: Facts) -> list[str]:
+    engines = _engines(facts)
     if (settings.get("image") or NO_IMAGE) != NO_IMAGE:
-        if not facts.engines:
+        if not engines:
             raise Problem("its ranks are to run in an image, and it has no Podman, Docker or Apptainer.")
-        if (
-            wish.image
-            and list(facts.engines) == ["docker"]
-            and "docker" not in (*facts.groups, *facts.member_of)
-        ):
+        if wish.image and engines == ["docker"] and "docker" not in (*facts.groups, *facts.member_of):
             return ["Docker needs --group docker, which makes the agent in effect root on its node."]
     elif not settings.get("python"):
         barred = f" The user {ACCOUNT} cannot run {wording.listed(facts.barred)}." if facts.barred else ""
-        fix = "--python or --image" if facts.engines else "--python"
+        fix = "--python or --image" if engines else "--python"
         return [f"no PyTorch was found.{barred} Workloads that use it need {fix}, or a plan's `runtime`."]
     return []
 

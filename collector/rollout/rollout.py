@@ -71,12 +71,12 @@ class Rollout:
         members = await self._fleet.members()
         due: list[tuple[_Host, Plan]] = []
         for host in hosts:
+            self._resume_forgotten(host, members.get(host.name))
             with self._failing(host.outcome):
                 release = await releases.for_node(host.facts)
                 made = plan.make(wish, host.name, host.facts, members.get(host.name), release, ours)
                 host.outcome.version, host.outcome.warnings = release.agent_version, list(made.warnings)
                 if not made.steps:
-                    self._resume_forgotten(host, members.get(host.name))
                     host.outcome.end(State.READY)
                 elif self._pace.dry_run:
                     host.outcome.steps = made.steps

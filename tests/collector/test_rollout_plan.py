@@ -1,21 +1,24 @@
 """What deploy decides to do to a host, and how it edits the host's settings."""
 
+import asyncio
 import dataclasses
 import os
 import subprocess
+from unittest import mock
 
 import pytest
 import yaml
 
 from collector.rollout import facts, outcome, plan, scripts
 from collector.rollout.facts import Credential, Facts, Problem, Python
-from collector.rollout.fleet import Member
+from collector.rollout.fleet import Fleet, Member
 from collector.rollout.outcome import Outcome, State
 from collector.rollout.plan import Wish
 from collector.rollout.releases import first_that_fits
 from collector.rollout.settings import Settings
 from rackproof.join_token import JoinToken
-from tests.lab import releases
+from rackproof.v1 import operator_pb2 as pb
+from tests.lab import needs, releases
 
 OURS = JoinToken("head:7443", "OUR CA\n", "")
 SYSTEM = Python("/usr/bin/python3.11", (3, 11))
@@ -58,7 +61,7 @@ def decide(release):
     def decide(wish=None, member=online, start=deployed, settings=f"python: {CONDA.path}", **differences):
         found = dataclasses.replace(start, settings=Settings.read(settings.encode()), **differences)
         wanted = Wish(b"unit", **wish or {})
-        plan.check_host(wanted, found, OURS.address)
+        plan.check_host(wanted, found, plan.collector_address(wanted, found, OURS))
         return plan.make(wanted, plan.node_name(wanted, "gpu1", found), found, member, release, OURS)
 
     return decide
@@ -93,6 +96,16 @@ def test_a_deployed_node_is_left_alone_even_when_newer_interpreters_appear(decid
         ({"wish": {"restart": True}}, ["restart the agent"]),
         ({"member": Member(True, "0.1.0+other")}, ["restart the agent"]),
         ({"groups": ["render", "video"]}, ["add rackproof to render", "restart the agent"]),
+        ({"lacks_subids": True, "engines": ["docker"]}, []),
+        ({"engines": ["podman"]}, []),
+        (
+            {"lacks_subids": True, "engines": ["podman"]},
+            ["give rackproof subordinate ids", "restart the agent"],
+        ),
+        (
+            {"lacks_subids": True, "missing_packages": ["podman"], "settings": "image: team/torch"},
+            ["install podman", "give rackproof subordinate ids", "restart the agent"],
+        ),
         ({"unit": b"older"}, ["write the unit", "restart the agent"]),
         ({"interpreter": ""}, ["mend its links", "restart the agent"]),
         ({"is_unfinished": True}, ["finish an interrupted deploy", "restart the agent"]),
@@ -115,6 +128,8 @@ def test_only_what_differs_is_done(decide, differences, steps):
         ({"glibc": ()}, "not glibc"),
         ({"lacks": ["tar"]}, "lacks tar"),
         ({"unreachable": "No route to host"}, r"at head:7443 \(No route to host\)"),
+        ({"settings": "collector: head"}, "'head' is not HOST:PORT. Give --collector"),
+        ({"credential": Credential("gpu1", "head:99999", "")}, "not HOST:PORT"),
         ({"unit_state": "masked"}, "masked"),
         ({"command_link": "/usr/local/bin/rackproof-agent"}, "not installed by deploy"),
         ({"missing_packages": ["perftest"], "manager": ""}, "needs apt, dnf or zypper"),
@@ -261,8 +276,24 @@ def test_the_summary_groups_hosts_by_cause():
     ]
 
 
-def run_script(program):
-    done = subprocess.run(["bash", "-s"], input=program, capture_output=True, text=True, check=True)
+def test_a_long_history_is_not_listed_to_find_the_busy_nodes():
+    history = [pb.Run(id=str(n), state=pb.RUN_STATE_FINISHED, node_range="n1") for n in range(5000)]
+    history[300].state, listed = pb.RUN_STATE_RUNNING, []
+
+    def list_runs(request, timeout):
+        listed.append(len(runs := history[: request.limit or None]))
+        return pb.ListRunsResponse(runs=runs)
+
+    fleet = Fleet(mock.Mock())
+    nodes = pb.ListNodesResponse(nodes=[{"name": "n1"}])
+    fleet._operator = mock.Mock(ListRuns=list_runs, ListNodes=lambda *_, timeout: nodes)
+
+    assert [asyncio.run(fleet.members())["n1"].busy_with for _ in range(2)] == ["run 300"] * 2
+    assert listed == [1000, 400]
+
+
+def run_script(program, *wrapper):
+    done = subprocess.run([*wrapper, "bash", "-s"], input=program, capture_output=True, text=True, check=True)
     return scripts.report(f"Welcome!{done.stdout}")
 
 
@@ -277,6 +308,46 @@ def test_the_survey_reads_a_credential_without_its_secret(tmp_path):
 
     assert facts.read(report).credential == Credential("gpu1", "head:7443", "A\nB\n")
     assert "hush" not in str(report)
+
+
+def test_the_agents_user_gets_free_subordinate_ids_once_and_takes_them_along(tmp_path):
+    needs.namespaces()
+    needs.programs("useradd", "usermod", "userdel")
+    others = "b:2100100000:65536\n# ours\na:2099990000:65536\nc:100000:65536\nd:2100300000:1\n"
+    for name, text in {"passwd": "root:x:0:0::/:/bin/sh\n", "group": "root:x:0:\n", "subuid": others}.items():
+        (tmp_path / name).write_text(text)
+    hide = 'mount --bind "$0" /etc; for each in /var /opt /usr/local; do mount -t tmpfs none $each; done'
+    apart = ["unshare", "--mount", "sh", "-ec", f'{hide}; exec "$@"', tmp_path]
+    steps = """
+        systemctl() { :; }
+        survey_account; prepare_account; prepare_account; survey_account
+        say ranges "$(grep -h rackproof /etc/subuid /etc/subgid)"
+        main
+    """
+    program = scripts.program("survey", "apply", "uninstall", state="/var/x", subids="yes")
+
+    report = run_script(program.replace("{ main; }", steps), *apart)
+
+    assert report == {
+        "unmapped": ["yes"],
+        "member": ["rackproof"],
+        "ranges": ["rackproof:2100165536:65536 rackproof:2100000000:65536"],
+        "done": ["yes"],
+    }
+    assert [(tmp_path / name).read_text() for name in ("subuid", "subgid")] == [others, ""]
+
+
+@pytest.mark.parametrize(
+    ("names", "is_taken"), [(["lost+found"], True), (["credential.json", "spool"], True), (["thesis"], False)]
+)
+def test_a_state_folder_with_others_files_is_not_given_to_the_agent(tmp_path, names, is_taken):
+    for name in names:
+        (tmp_path / name).touch()
+    steps = "chown() { say taken yes; }; own_state || say refused yes"
+
+    report = run_script(scripts.program("apply", state=str(tmp_path)).replace("{ main; }", steps))
+
+    assert list(report) == ["taken" if is_taken else "refused"]
 
 
 @pytest.mark.parametrize(

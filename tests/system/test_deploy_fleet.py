@@ -116,11 +116,12 @@ def raising(error):
 def test_a_canary_whose_agent_does_not_return_holds_back_every_other_host(stage):
     stage.on_apply["n2"] = raising(BadChange("its agent exited"))
     stage.differences["new"] = {"credential": None, "is_connected": False}
+    stage.cluster.cli("drain", "n3", "--reason", DRAIN_REASON, expect=0)  # As a killed deploy leaves it.
 
     ended = stage.run([*NAMES, "new"], canaries={"n2"})
 
     assert ended == (1, ["held back", "failed", "held back", "held back"])
-    assert stage.applied == ["n2"]
+    assert (stage.applied, stage.drains()) == (["n2"], {})
 
 
 def test_a_host_with_a_fault_of_its_own_stops_no_other_and_operators_drains_stay(stage):

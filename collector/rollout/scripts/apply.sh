@@ -1,5 +1,6 @@
 # Brings a node to the wanted state or, if its agent does not connect, back to where it was.
-# Given: release, interpreter, unit_text, settings_text, surveyed_settings, state, groups, token, restart, patience.
+# Given: release, interpreter, unit_text, settings_text, surveyed_settings, state, groups, subids, token, restart,
+# patience.
 
 undo=$top/undo
 managed=("$top/current" "$command_link" "$unit_file" "$settings_file")
@@ -13,6 +14,23 @@ prepare_account() {
     fi
     for group in "${groups[@]}"; do
         must "add $account to the group $group" gpasswd --add $account "$group"
+    done
+    [[ ! $subids ]] || must "give $account subordinate ids" give_subids
+}
+
+# A job can act as any id in its range. useradd's ranges start at 100,000, among a directory's users, and
+# this one beyond those that SSSD and FreeIPA give out by default.
+give_subids() {
+    local kind first start count size=65536
+    for kind in uid gid; do
+        ! has_subids $kind || continue
+        : >>/etc/sub$kind || return
+        first=2100000000
+        while IFS=: read -r _ start count; do
+            [[ $start:$count =~ ^[1-9][0-9]*:[1-9][0-9]*$ ]] || continue
+            ((start >= first + size || start + count <= first)) || first=$((start + count))
+        done < <(sort -t: -k2,2n /etc/sub$kind)
+        usermod --add-sub${kind}s "$first-$((first + size - 1))" $account || return
     done
 }
 
@@ -55,9 +73,17 @@ link() { ln -sfn "$1" "$2.new" && mv -T "$2.new" "$2"; }
 # Not as root: the folder is the agent's, which could have left a link in it.
 in_state() { "${as_agent[@]}" sh -ec "umask 077; cd \"\$0\"; $1" "$state"; }
 
+own_state() {
+    mkdir -p "${state%/*}/" && mkdir -p -m 700 "$state" || return
+    [[ $(stat -Lc %U "$state") != "$account" ]] || return 0
+    if [[ $state != "$default_state" && ! -f $state/credential.json && $(ls -A -I lost+found "$state/") ]]; then
+        echo "$state holds others' files. Set \`state\` in its agent.yaml to a folder of its own"
+        return 1
+    fi
+    chown -R $account: "$state/"
+}
+
 place_token() {
-    mkdir -p "${state%/*}" && mkdir -p -m 700 "$state" || return
-    [[ $(stat -Lc %U "$state") == "$account" ]] || chown -R $account: "$state/" || return
     [[ $token ]] || return 0
     printf '%s\n' "$token" |
         in_state 'rm -f credential.old; [ ! -e credential.json ] || mv credential.json credential.old; cat >join-token'
@@ -70,7 +96,7 @@ switch() {
         link "releases/$release" $top/current &&
         mkdir -p "${command_link%/*}" && link $top/current/bin/rackproof-agent $command_link &&
         write $unit_file "$unit_text" && write $settings_file "$settings_text" &&
-        place_token && systemctl enable --quiet $unit && sync -f $top
+        own_state && place_token && systemctl enable --quiet $unit && sync -f $top
 }
 
 has_died() {

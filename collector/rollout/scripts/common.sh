@@ -49,6 +49,12 @@ look() {
 
 is_connected() { [[ ${service[ActiveState]} == active && ${service[StatusText]} == Connected* ]]; }
 
+# An account from a directory, or one that someone else made, is not ours to remove or give ids to.
+is_our_account() { grep -q "^$account:.*:$default_state:" /etc/passwd; }
+
+# has_subids uid|gid
+has_subids() { grep -Eqs "^($account|$(id -u $account 2>/dev/null)):" "/etc/sub$1"; }
+
 # Sets `agent_uid`, and `as_agent` to put before a command.
 # Until the account exists, nobody stands in for it.
 choose_user() {

@@ -56,6 +56,15 @@ survey_packages() {
     done
 }
 
+survey_account() {
+    local name
+    ! name=$(id -Gn $account 2>/dev/null) || say member "$name"
+    # Where SSSD hands out subordinate ids, the files are not read.
+    if { [[ ! $name ]] || is_our_account; } && ! grep -qs '^subid:.*sss' /etc/nsswitch.conf; then
+        has_subids uid && has_subids gid || say unmapped yes
+    fi
+}
+
 survey_installation() {
     local folder line
     say current "$(readlink $top/current)"
@@ -105,7 +114,7 @@ main() {
     done
     [[ ! -e /dev/kfd ]] || say gpu amd
     [[ ! -e /dev/nvidiactl ]] || say gpu nvidia
-    ! name=$(id -Gn $account 2>/dev/null) || say member "$name"
+    survey_account
     while IFS=: read -r name _; do
         say group "$name"
     done < <(getent group "${groups[@]}")

@@ -12,8 +12,8 @@ main() {
     rmdir $top ${settings_file%/*} ${default_state%/*} 2>/dev/null
     systemctl daemon-reload
     systemctl reset-failed $unit 2>/dev/null
-    # An account from a directory, or one that someone else made, is not ours to remove.
-    if grep -q "^$account:.*:$default_state:" /etc/passwd; then
+    # Its subordinate ids go with it.
+    if is_our_account; then
         must "remove the user $account" userdel $account
         groupdel $account 2>/dev/null
     fi
