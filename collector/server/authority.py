@@ -11,7 +11,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from collector.store.location import CA_FILE
 from rackproof.channel import CA_NAME, SERVER_NAME
-from rackproof.state import StateError, write_private
+from rackproof.state import StateError, write_state
 
 # A node whose clock was reset must still connect, if only so that someone can see that it was.
 _VALID_FROM = datetime.datetime(2000, 1, 1, tzinfo=datetime.UTC)
@@ -44,7 +44,7 @@ class Authority:
             key = ec.generate_private_key(ec.SECP256R1())
             builder = _builder(CA_NAME, _name(CA_NAME), key, now + _CA_LASTS)
             builder = builder.add_extension(x509.BasicConstraints(ca=True, path_length=0), True)
-            write_private(path, key_pem(key) + _pem(builder.sign(key, hashes.SHA256())))
+            write_state(path, key_pem(key) + _pem(builder.sign(key, hashes.SHA256())))
         try:
             self._certificate = x509.load_pem_x509_certificate(path.read_bytes())
             saved = serialization.load_pem_private_key(path.read_bytes(), None)

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
 import signal
 import socket
+from collections.abc import Coroutine
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,12 +22,13 @@ from collector.server.site_certificate import SiteFiles
 from collector.slurm.site import Site
 from collector.store import location
 from collector.store.credentials import Role, new_secret
+from collector.store.database import explained
 from collector.store.postgres import Postgres
 from collector.web.server import serve_http
 from rackproof.channel import SERVER_OPTIONS
 from rackproof.names import join_address, split_address
 from rackproof.service import Notifier
-from rackproof.state import StateError, exclusive, write_private
+from rackproof.state import StateError, exclusive, write_state
 from workloads.fabric import Fabric
 
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -62,7 +63,8 @@ async def serve(settings: Settings) -> None:
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(exclusive(state, "collector"))
         notifier.status("Opening the database")
-        core = Core(location.open_for(state, settings.database), state, settings.slurm)
+        with explained("cannot load the database"):
+            core = Core(location.open_for(state, settings.database), state, settings.slurm)
         stack.enter_context(contextlib.closing(core))
         certificates = _certificates(settings)
         server = grpc.aio.server(options=SERVER_OPTIONS)
@@ -74,19 +76,22 @@ async def serve(settings: Settings) -> None:
         checks = await add_services(server, core, agents, advertised, certificates.served.ca)
         await server.start()
 
-        by_name = settings.advertise or settings.tls
-        local = advertised if by_name else join_address(_WILDCARDS.get(host, host), port)
-        await _write_operator_config(core, state / FILE_NAME, local, certificates.served.ca)
-        log.info("listening on %s; agents dial %s", join_address(host, port), advertised)
-        log.info("metrics at http://%s/metrics", http.address)
-        access = " (plain HTTP; it asks for a viewer's secret)" if http.needs_credential else ""
-        log.info("the fleet page is at http://%s/%s", http.address, access)
-        log.info("the operator's credential is in %s", state / FILE_NAME)
+        async def announce() -> None:
+            by_name = settings.advertise or settings.tls
+            local = advertised if by_name else join_address(_WILDCARDS.get(host, host), port)
+            await _write_operator_config(core, state / FILE_NAME, local, certificates.served.ca)
+            log.info("listening on %s; agents dial %s", join_address(host, port), advertised)
+            log.info("metrics at http://%s/metrics", http.address)
+            access = " (plain HTTP; it asks for a viewer's secret)" if http.needs_credential else ""
+            log.info("the fleet page is at http://%s/%s", http.address, access)
+            log.info("the operator's credential is in %s", state / FILE_NAME)
+            notifier.status(f"Listening on {join_address(host, port)}")
+            notifier.ready()
 
-        notifier.status(f"Listening on {join_address(host, port)}")
-        notifier.ready()
-
-        chores = (
+        await _until_stopped(
+            core,
+            stop,
+            announce(),
             core.keep_time(),
             core.drainer.run(),
             prune_regularly(core, settings.retention),
@@ -94,26 +99,32 @@ async def serve(settings: Settings) -> None:
             certificates.keep_fresh(core.series),
             notifier.keep_alive(),
         )
-        tasks = [asyncio.create_task(task) for task in (stop.wait(), *chores)]
-        for task in tasks:
-            task.add_done_callback(functools.partial(_stop_if_it_crashed, core))
-        await asyncio.wait([tasks[0], core.failure], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         notifier.stopping()
-        for task in tasks:
-            task.cancel()
         await checks.enter_graceful_shutdown()
         agents.disconnect_all()
         await server.stop(grace=0.2)
         if core.failure.done():
-            log.error("stopping", exc_info=core.failure.result())
+            if not isinstance(core.failure.result(), StateError):
+                log.error("stopping", exc_info=core.failure.result())
             cause = getattr(core.failure.result(), "orig", core.failure.result())
             raise Stopped(f"cannot go on: {cause}. Agents keep their results until the collector is back.")
 
 
-def _stop_if_it_crashed(core: Core, task: asyncio.Task[object]) -> None:
-    """A collector that has lost one of its chores would look well, and a restart mends it."""
-    if not task.cancelled() and isinstance(error := task.exception(), Exception) and not core.failure.done():
-        core.failure.set_result(error)
+async def _until_stopped(core: Core, stop: asyncio.Event, *chores: Coroutine[None, None, None]) -> None:
+    """A collector that has lost a chore would look well, so that ends it as a failed commit does."""
+
+    def note_crash(task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, Exception) and not core.failure.done():
+            core.failure.set_result(error)
+
+    tasks = [asyncio.create_task(chore) for chore in chores]
+    for task in tasks:
+        task.add_done_callback(note_crash)
+    core.failure.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    for task in tasks:
+        task.cancel()
 
 
 def _certificates(settings: Settings) -> tls.Certificates:
@@ -145,13 +156,15 @@ def _advertised(advertise: str | None, host: str, port: int) -> str:
 
 async def _write_operator_config(core: Core, path: Path, address: str, ca_certificate: str) -> None:
     """Keeps the secret while it is in force, so that copies of the file go on working."""
-    secret = ""
+    saved = None
     with contextlib.suppress(ConfigError):
-        secret = ClientConfig.read(path).secret
+        saved = ClientConfig.read(path)
+    secret = saved.secret if saved else ""
     with core.change() as now:
         credential = core.credentials.find(secret)
         if credential is None or credential.refusal(now):
             secret = new_secret()
             core.credentials.add(Role.OPERATOR, "operator", secret, now)
     await core.committed()
-    write_private(path, ClientConfig(address, secret, ca_certificate).to_yaml())
+    if (config := ClientConfig(address, secret, ca_certificate)) != saved:
+        write_state(path, config.to_yaml())

@@ -10,7 +10,7 @@ from sqlalchemy import Engine
 from collector.store.database import Backend, open_database, reading, revision_of
 from collector.store.postgres import Postgres
 from collector.store.sqlite import Sqlite
-from rackproof.state import StateError, write_private
+from rackproof.state import StateError, write_state
 
 SQLITE_FILE = "collector.db"
 CA_FILE = "ca.pem"
@@ -49,4 +49,4 @@ def open_for(state: Path, server: Postgres | None) -> Engine:
 
 def mark(state: Path, server: Postgres) -> None:
     if not (state / _MARK).exists():
-        write_private(state / _MARK, f"This collector's data is in {server}.\n")
+        write_state(state / _MARK, f"This collector's data is in {server}.\n")

@@ -62,6 +62,7 @@ class Postgres:
             isolation_level="REPEATABLE READ",
             pool_pre_ping=True,
             max_overflow=-1,
+            hide_parameters=True,
             use_native_hstore=False,
         )
 

@@ -16,7 +16,9 @@ class Sqlite:
 
     def engine(self) -> Engine:
         self.path.touch(mode=0o600)  # Plans may hold secrets.
-        engine = create_engine(URL.create("sqlite", database=str(self.path)), max_overflow=-1)
+        engine = create_engine(
+            URL.create("sqlite", database=str(self.path)), max_overflow=-1, hide_parameters=True
+        )
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         return engine

@@ -44,6 +44,14 @@ def write_private(path: Path, content: str) -> None:
         os.close(folder)
 
 
+def write_state(path: Path, content: str) -> None:
+    """As `write_private`, for a file without which the program cannot start."""
+    try:
+        write_private(path, content)
+    except OSError as error:
+        raise StateError(f"cannot write {path}: {error.strerror}") from None
+
+
 def default_folder(program: str) -> Path:
     """The system's for root and for the service's own user, and otherwise the user's."""
     system = Path("/var/lib/rackproof") / program

@@ -118,3 +118,10 @@ def test_serve_refuses_bad_settings_before_it_listens(tmp_path, options, complai
     where = ["--state", tmp_path / "state", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
 
     assert complaint in Cluster(tmp_path).cli("serve", *where, *options, expect=2).stderr
+
+
+def test_a_collector_that_cannot_write_its_credential_says_so_and_ends(tmp_path):
+    (tmp_path / "state" / ".operator.yaml.new").mkdir(parents=True)
+    where = ["--state", tmp_path / "state", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+
+    assert "cannot write" in Cluster(tmp_path).cli("serve", *where, expect=1).stderr
