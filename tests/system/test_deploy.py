@@ -131,6 +131,8 @@ def deploys_through_a_bastion_beside_a_dead_host(site, options):
     assert "COMMAND=" in traces
     assert not [word for word in ("rackproof1_", "join-token\n", "\nrun\n") if word in f"{traces}\n"]
     assert site.shell("find /opt/rackproof ! -user root -o -perm /022 ! -type l") == ""
+    if site.shell("command -v podman || true"):
+        assert site.shell("grep -h ^rackproof: /etc/sub[ug]id").split() == ["rackproof:2100000000:65536"] * 2
 
 
 def runs_ib_under_its_unit(site):
@@ -208,7 +210,7 @@ def uninstalls_cleanly(site):
     left = """
         find /opt /var/lib /etc /usr/local/bin -maxdepth 1 -name '*rackproof*'
         find /etc/systemd /run -xdev -name '*rackproof*'
-        grep rackproof /etc/passwd /etc/group /etc/shadow /etc/gshadow || true
+        grep rackproof /etc/passwd /etc/group /etc/shadow /etc/gshadow /etc/sub[ug]id || true
         ps -eo args | grep '[/]opt/rackproof' || true
     """
     assert site.shell(left) == ""
