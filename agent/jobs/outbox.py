@@ -1,5 +1,6 @@
 """Moving a job's logs and artifacts to where the uploader finds them."""
 
+import contextlib
 import ctypes
 import mmap
 import os
@@ -124,7 +125,7 @@ def _shortened(line: re.Match[bytes]) -> bytes:
 
 def _free(path: Path, start: int, length: int) -> None:
     """Give the disk a part of a file back, where the file system can. No offset moves."""
-    with path.open("r+b") as file:
+    with contextlib.suppress(OSError), os.fdopen(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb") as file:
         extent = map(ctypes.c_int64, (start, length))
         ctypes.CDLL(None).fallocate(file.fileno(), _PUNCH_HOLE_AND_KEEP_SIZE, *extent)
 

@@ -25,7 +25,7 @@ def seal(row: Row) -> bytes:
 
 def unseal(body: bytes, stored: bytes) -> Row:
     """Raises `ValueError` if either has changed."""
-    if len(stored) == _SIZE:
+    if isinstance(body, bytes) and isinstance(stored, bytes) and len(stored) == _SIZE:
         _, epoch, sequence, ending, _ = _FIELDS.unpack_from(stored)
         if seal(row := Row(sequence, epoch.hex(), ending, body)) == stored:
             return row
