@@ -13,7 +13,7 @@ from rackproof.v1 import imports_pb2 as pb
 from rackproof.v1.operator_pb2 import VERDICT_FAIL, VERDICT_INCONCLUSIVE, VERDICT_PASS
 from workloads.logs import lines
 from workloads.logs.decoding import Unreadable
-from workloads.logs.results import LoggedJob, OtherKind, Reader
+from workloads.logs.results import LoggedJob, OtherKind, Reader, TooLarge
 from workloads.spec import Workload
 
 _MOST_GAPS = 3
@@ -53,6 +53,8 @@ def _find_jobs(workload: Workload, text: str) -> list[LoggedJob]:
         found = list(reader(text))
     except OtherKind:
         raise
+    except TooLarge as error:
+        raise Unreadable(str(error)) from None
     except Exception as error:  # A plug-in's fault should be named as one.
         raise Unreadable(f"could not be read by the workload {workload.name}: {error!r}") from error
     if strange := {v.metric for job in found for v in job.values} - {m.name for m in workload.metrics}:

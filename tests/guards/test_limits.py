@@ -13,6 +13,7 @@ import zlib
 import pytest
 
 from collector import ranges
+from collector.imports import reading
 from collector.plans import topology
 from collector.plans.document import PlanError
 from collector.plans.loader import KnownNodes, load
@@ -20,6 +21,10 @@ from collector.traces import stream
 from rackproof import archives, saved
 from rackproof.v1.operator_pb2 import ScheduleRequest
 from tests.lab import traces
+from tests.lab.tool_logs import nccl_log, perftest_log
+from workloads.catalogue import catalogue
+from workloads.logs import results
+from workloads.logs.decoding import Unreadable
 
 MIB = 2**20
 ROOM = 512 * MIB
@@ -200,6 +205,15 @@ def test_a_file_of_more_values_than_the_limit_is_not_read_to_its_end(monkeypatch
 
     with pytest.raises(saved.YamlError, match="at most 100 keys and values"):
         saved.compose("a.yaml", b"- a\n" * 200 + b"]")
+
+
+@pytest.mark.parametrize("log", [nccl_log(), perftest_log("write_bw_all.client")], ids=["nccl-tests", "ib"])
+def test_a_log_of_more_rows_than_the_limit(monkeypatch, log):
+    monkeypatch.setattr(results, "MOST_ROWS", 50)
+
+    assert reading.read("a.log", log, 0, catalogue()).jobs
+    with pytest.raises(Unreadable, match=r"^has more than 50 rows of results"):
+        reading.read("a.log", log * 7, 0, catalogue())
 
 
 def test_a_topology(monkeypatch):

@@ -10,6 +10,7 @@ from workloads.ib.symptoms import PROGRAM, SAME_OPTIONS, find_failure, mentions_
 from workloads.logs import lines
 from workloads.logs.decoding import decode
 from workloads.logs.lines import Line
+from workloads.logs.results import check_rows
 from workloads.rank.errors import WorkloadError
 
 __all__ = ["Output", "Row", "Table", "decode", "parse"]
@@ -95,7 +96,7 @@ def parse(text: str) -> Output:
     current: dict[tuple[str, ...], Table] = {}
     programs: dict[tuple[str, ...], str] = {}
     errors: list[Line] = []
-    every_line_has_a_host, in_cycles = True, False
+    every_line_has_a_host, in_cycles, rows = True, False, 0
     for line in lines.split(text):
         every_line_has_a_host &= bool(line.host)
         table = current.get(line.source)
@@ -112,7 +113,9 @@ def parse(text: str) -> Output:
             output.test = output.test or begun.test
             _take(begun, line)
         elif table:
+            before = len(table.rows)
             _take(table, line)
+            check_rows(rows := rows + len(table.rows) - before)
     for table in output.tables:
         if table.mixed:
             _forget_what_rivals_dispute(table)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+MOST_ROWS = 100_000
+
 UNKNOWN = "unknown"
 """The value of a label that the log does not give."""
 
@@ -39,5 +41,15 @@ class OtherKind(Exception):
     """
 
 
+class TooLarge(Exception):
+    """Its message completes a sentence that begins with the file's name."""
+
+
+def check_rows(count: int) -> None:
+    """As they are read: a log full of rows would take gigabytes before its import was refused."""
+    if count > MOST_ROWS:
+        raise TooLarge(f"has more than {MOST_ROWS:,} rows of results. Split it")
+
+
 Reader = Callable[[str], Iterable[LoggedJob]]
-"""Is given a whole log. Finds nothing in that of another tool, and raises only `OtherKind`."""
+"""Is given a whole log. Finds nothing in that of another tool, and raises only the two above."""

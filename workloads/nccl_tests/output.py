@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from workloads.logs import lines
 from workloads.logs.lines import Line
+from workloads.logs.results import check_rows
 from workloads.nccl_tests import identify, table
 from workloads.nccl_tests.symptoms import Symptom, Voice, explain, find_cause, read_symptom
 from workloads.nccl_tests.table import Header, Row
@@ -257,9 +258,9 @@ class Parser:
 
 
 def parse(text: str) -> list[Sweep]:
-    parser = Parser()
+    parser, rows = Parser(), 0
     for line in lines.split(text):
-        parser.take(line)
+        check_rows(rows := rows + len(parser.take(line)))
     return parser.sweeps
 
 
