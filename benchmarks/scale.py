@@ -155,15 +155,22 @@ def _scraped_by_prometheus(rig: Rig) -> Iterator[Figure]:
 
 
 def _scrapes(rig: Rig) -> Iterator[Figure]:
-    """A scrape's CPU time includes whatever the agents cost the collector meanwhile."""
     with rig.pulse() as calm:
-        time.sleep(10)
+        time.sleep(INTERVAL_SECONDS)
     with rig.pulse() as scraped:
-        packed = [rig.cost(lambda: rig.scrape("gzip"))[0].cpu for _ in range(_SCRAPES)]
+        for _ in range(_SCRAPES):
+            rig.scrape("gzip")
     yield Figure("a heartbeat's wait, with no scrape", _waits(calm))
     added = max(scraped) - max(calm)
     yield Figure("a heartbeat's wait, during scrapes", _waits(scraped), "0.1 s more at most", added <= 0.1)
-    plain = [rig.cost(rig.scrape)[0].cpu for _ in range(_SCRAPES)]
+    background, _ = rig.cost(lambda: time.sleep(INTERVAL_SECONDS))
+
+    def own_cpu(encoding: str) -> float:
+        """Without what the agents cost the collector meanwhile."""
+        cost, _ = rig.cost(lambda: rig.scrape(encoding))
+        return cost.cpu - background.share * cost.seconds
+
+    plain, packed = ([own_cpu(encoding) for _ in range(_SCRAPES)] for encoding in ("identity", "gzip"))
     series, rival = _generate_latest(rig.scrape())
     yield Figure(f"generate_latest of {series:,} series: CPU", f"{rival:.2f} s")
     share = statistics.median(plain) / rival

@@ -34,7 +34,7 @@ def nodes(config: Path | None, *, as_json: bool) -> None:
         key = (
             node.name if len(fleet) <= _MOST_ROWS else "",
             word(node, "state"),
-            f"{wording.duration(time.time() - node.last_seen)} ago" if away else "",
+            f"{wording.duration(max(0, time.time() - node.last_seen))} ago" if away else "",
             *(_devices(node, kind) for kind in ("gpu", "nic", "cpu")),
             " ".join(f"{key}={value}" for key, value in sorted(node.labels.items())),
         )

@@ -84,7 +84,7 @@ class Node:
                 "its agent has not confirmed the end of an earlier job. Check the agent's log and its disk."
             )
         since = (
-            f"last heard from {wording.duration(now - self.last_seen)} ago"
+            f"last heard from {wording.duration(max(0, now - self.last_seen))} ago"
             if self.last_seen
             else "never seen"
         )
