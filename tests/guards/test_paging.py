@@ -50,7 +50,7 @@ def measured(count):
 def large(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("large")) as cluster:
         cluster.config.parent.mkdir()
-        engine = open_database(cluster.config.parent / "collector.db")
+        engine = open_database(cluster.folder if cluster.postgres else cluster.config.parent / "collector.db")
         with engine.begin() as connection:
             series = {"workload": "gemm", "runtime": "", "metric": "flops", "unit": "flop/s", "ranks": [1]}
             key = json.dumps(series | {"group_size": 1, "parameters": [], "labels": [["shape", LONG * 10]]})
