@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import signal
 import time
 
 import grpc
@@ -49,7 +50,7 @@ def measured(count):
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("large")) as cluster:
-        cluster.config.parent.mkdir()
+        cluster.serve().kill("collector", signal.SIGTERM)  # A store belongs to the collector that made it.
         engine = open_database(cluster.folder if cluster.postgres else cluster.config.parent / "collector.db")
         with engine.begin() as connection:
             series = {"workload": "gemm", "runtime": "", "metric": "flops", "unit": "flop/s", "ranks": [1]}
