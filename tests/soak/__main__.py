@@ -77,7 +77,7 @@ def figures(evidence):
     yield f"  all at rest {evidence['seconds_to_settle']:.0f} s after the last fault"
     owed = sum(len(checks.owed(fleet)) for fleet in fleets)
     torn = sum(entry["torn"] for fleet in fleets for entry in checks.missing(fleet))
-    yield f"Measurements: {owed} made, {torn} destroyed by tearing a spool"
+    yield f"Measurements: {owed} made, {torn} lost with a torn spool"
     yield "Growth from the second quarter of a life to its last:"
     for name, samples in checks.long_lives(evidence):
         memory, descriptors = checks.growth(samples)

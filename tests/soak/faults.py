@@ -50,7 +50,8 @@ class Blow:
         found = []
         for launcher in self.agent.children():
             with contextlib.suppress(psutil.Error, OSError):
-                found += [child for child in launcher.children() if _log_of(child).name.startswith(role)]
+                forks = [child for child in launcher.children() if child.name() == launcher.name()]
+                found += [fork for fork in forks if _log_of(fork).name.startswith(role)]
         return found
 
     def aim(self, phase=None):
@@ -182,7 +183,9 @@ def tear_spool(blow):
             spooled = tearing.serials_in(*files)
             jobs = [path.name for path in agent.state.glob("jobs/*")]
             with contextlib.suppress(OSError):  # The disk is full too.
-                touched = tearing.tear(chance.choice(files), chance.choice(tearing.WAYS), chance)
+                touched = tearing.tear(
+                    chance.choice([*files, files[-1], files[-1]]), chance.choice(tearing.WAYS), chance
+                )
                 blow.fleet.tears.append((agent.name, jobs, spooled, touched))
         agent.start()
     return bool(files)

@@ -8,12 +8,18 @@ _SERIAL = re.compile(rb"(?=(.{5}\x00\x30\x43))", re.DOTALL)
 _REACH = 128
 
 
+def _spot(content, chance):
+    """Mostly among the latest measurements, since the rest of the file is stale or empty."""
+    latest = [at for _, at in sorted(_serials(content))[-30:]]
+    return chance.choice(latest) if latest and chance.random() < 0.8 else chance.randrange(len(content))
+
+
 def _cut_short(content, chance):
-    del content[chance.randrange(len(content)) :]
+    del content[_spot(content, chance) :]
 
 
 def _garble_a_sector(content, chance):
-    start = chance.randrange(len(content)) // 512 * 512
+    start = _spot(content, chance) // 512 * 512
     content[start : start + 512] = chance.randbytes(512)
 
 
@@ -21,12 +27,11 @@ def _blank_the_start(content, _chance):
     content[:4096] = bytes(4096)
 
 
-def _flip_a_value(content, chance):
-    if found := list(_SERIAL.finditer(content)):
-        content[chance.choice(found[-3:]).start() + 4] ^= 0x80
+def _flip_a_bit(content, chance):
+    content[_spot(content, chance)] ^= 0x80
 
 
-WAYS = (_cut_short, _garble_a_sector, _blank_the_start, _flip_a_value)
+WAYS = (_cut_short, _garble_a_sector, _blank_the_start, _flip_a_bit)
 
 
 def tear(path, way, chance):
