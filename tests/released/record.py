@@ -1,6 +1,6 @@
 """Records what a release stores, and what it says of that: python -m tests.released.record TREE OUT
 
-TREE is a checkout of the release. The folder OUT is then a fixture for `test_released.py`, and is never edited.
+TREE is a checkout of the release. OUT is then a fixture for `test_released.py`, and is never edited.
 """
 
 import json
