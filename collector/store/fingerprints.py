@@ -31,6 +31,9 @@ class FingerprintStore:
             self._contents[key] = self._connection.execute(query).scalar_one()
         return self._contents[key]
 
+    def contents(self, keys: Collection[str]) -> dict[str, Mapping[str, str]]:
+        return dict(self._connection.execute(select(fingerprints).where(fingerprints.c.hash.in_(keys))).all())
+
     def forget(self) -> None:
         self._contents, self._hashes = {}, {}
 

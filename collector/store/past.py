@@ -1,6 +1,6 @@
 """One node's recent past."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection, select
 
@@ -8,7 +8,7 @@ from collector.model import Run
 from collector.store.fingerprints import FingerprintStore
 from collector.store.runs import RunStore
 from collector.store.schema import job_nodes
-from collector.verdicts.fingerprints import changes
+from collector.verdicts.fingerprints import Fingerprint, changes
 
 _RUNS = 10
 _JOBS = 2000
@@ -26,20 +26,31 @@ def fingerprint_changes(connection: Connection, node: str) -> list[tuple[float, 
     query = select(at, job_nodes.c.run_id, job_nodes.c.fingerprint).where(
         job_nodes.c.node == node, at.is_not(None)
     )
-    rows = connection.execute(query.order_by(at.desc()).limit(_JOBS)).all()
-    contents = FingerprintStore(connection)
+    rows = connection.execute(query.order_by(at.desc()).limit(_JOBS)).all()[::-1]
+    contents = FingerprintStore(connection).contents({key for _, _, key in rows})
+    latest = list(_differences([key for _, _, key in rows], contents))[-_CHANGES:]
+    return [
+        (rows[index].fingerprinted_at, rows[index].run_id, what)
+        for index, before, after in reversed(latest)
+        if (what := changes(before, after))
+    ]
+
+
+def _differences(
+    keys: Sequence[str], contents: Mapping[str, Fingerprint]
+) -> Iterator[tuple[int, Fingerprint, Fingerprint]]:
+    """The position of each fingerprint that differs from what was known, with before and after."""
     known: dict[str, str] = {}
-    found = []
     old_news: set[str] = set()
-    for started_at, run_id, key in reversed(rows):
+    for index, key in enumerate(keys):
         if key in old_news:
             continue
-        current = contents.content(key)
+        current = contents[key]
         # Each workload reports its own libraries, so a key that is absent has not gone. A variable has.
-        before: Mapping[str, str] = {k: v for k, v in known.items() if k in current or k.startswith("env.")}
+        lasting = {k: v for k, v in known.items() if not k.startswith("env.")}
+        before = {k: v for k, v in known.items() if k in current or k not in lasting}
         after = {k: v for k, v in current.items() if k in known or (known and k.startswith("env."))}
-        if what := changes(before, after):
-            found.append((started_at, run_id, what))
-        updated = {k: v for k, v in known.items() if not k.startswith("env.")} | dict(current)
+        if before != after:
+            yield index, before, after
+        updated = {**lasting, **current}
         known, old_news = updated, old_news | {key} if updated == known else {key}
-    return found[::-1][:_CHANGES]
