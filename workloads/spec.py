@@ -80,6 +80,9 @@ class Workload:
     """`module:function`, called with a `Configuration`: the file that a step names as its `config`."""
     launches_remotely: bool = False
     """Whether it starts processes by ssh or Slurm. They must be given `Rank.remote_variables`."""
+    in_allocation: Callable[[Mapping[str, Any], str], Mapping[str, Any] | None] | None = None
+    """Given a step's parameters and the id of the Slurm job that holds its nodes, the parameters with which
+    it starts its processes inside that job. None for a step that does not start them through Slurm."""
 
     def metric(self, name: str) -> Metric | None:
         return next((metric for metric in self.metrics if metric.name == name), None)

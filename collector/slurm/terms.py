@@ -7,7 +7,7 @@ from typing import Any
 from collector.plans.model import Plan, SlurmTerms, Step
 from collector.slurm.site import Site
 from collector.slurm.survey import Survey
-from workloads.nccl_tests.slurm import is_slurm
+from workloads.catalogue import catalogue
 
 DEFAULT_WAIT = 3600.0
 # For a job's start and for the collector's own margins, which no step's timeout covers.
@@ -44,12 +44,14 @@ def smallest_batch(plan: Plan) -> int:
 
 
 def launches_with_srun(step: Step) -> bool:
-    return "launcher_arguments" in step.parameters and is_slurm(step.parameters.get("launcher", ""))
+    return _in_allocation(step, "") is not None
 
 
 def inside(step: Step, job_id: str) -> Mapping[str, Any]:
-    """Its parameters. An srun that asked for nodes of its own would wait for those that we hold for it."""
-    if not (job_id and launches_with_srun(step)):
-        return step.parameters
-    arguments = [*step.parameters["launcher_arguments"], f"--jobid={job_id}"]
-    return {**step.parameters, "launcher_arguments": arguments}
+    """Its parameters, on nodes that this Slurm job holds. Without an id, no job holds them."""
+    return (_in_allocation(step, job_id) if job_id else None) or step.parameters
+
+
+def _in_allocation(step: Step, job_id: str) -> Mapping[str, Any] | None:
+    workload = catalogue().get(step.workload)
+    return workload.in_allocation(step.parameters, job_id) if workload and workload.in_allocation else None

@@ -22,7 +22,7 @@ from collector.slurm.allocation import Ask
 from collector.slurm.broker import Broker
 from collector.slurm.commands import Unreachable
 from collector.slurm.site import Site
-from collector.slurm.terms import inside
+from collector.slurm.terms import inside, launches_with_srun
 from collector.store.database import open_database
 from collector.store.runs import RunStore
 from rackproof.causes import Cause
@@ -273,6 +273,14 @@ def test_srun_joins_the_allocation_and_mpirun_is_left_alone():
 
     assert inside(srun, "17")["launcher_arguments"] == ["--mpi=pmix", "--jobid=17"]
     assert (inside(srun, ""), inside(mpirun, "17")) == (srun.parameters, mpirun.parameters)
+    assert launches_with_srun(srun) and not launches_with_srun(mpirun)
+
+
+@pytest.mark.parametrize("workload", ["collective", "a-plug-in-that-was-removed"])
+def test_a_step_joins_the_allocation_only_if_its_workload_says_how(workload):
+    step = Step(workload, {"launcher": "srun", "launcher_arguments": []})
+
+    assert inside(step, "17") == step.parameters and not launches_with_srun(step)
 
 
 def test_a_collector_that_would_ignore_the_option_is_not_sent_the_run():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from workloads import parameters as p
 from workloads.collective.bandwidth import OPERATIONS
 from workloads.nccl_tests import arguments as a
-from workloads.nccl_tests.slurm import cancel_command, is_slurm
+from workloads.nccl_tests.slurm import cancel_command, in_allocation, is_slurm
 from workloads.spec import LARGEST_SIZE, SMALLEST_SIZE, Better, Metric, Workload
 from workloads.units import Unit, parse_duration
 
@@ -79,4 +79,5 @@ NCCL_TESTS = Workload(
     check="workloads.nccl_tests.check:check",
     log_reader="workloads.nccl_tests.logs:read",
     launches_remotely=True,
+    in_allocation=in_allocation,
 )
