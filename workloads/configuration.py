@@ -17,6 +17,13 @@ class BadKey(ValueError):
         self.key = key
 
 
+def as_written(key: str, found: Tree) -> Written:
+    """As a plan would give it to a parameter."""
+    if isinstance(found, Mapping) or not all(isinstance(item, str) for item in found):
+        raise BadKey(key, "takes a plain value, or a list of them")
+    return found if isinstance(found, str) else list(map(str, found))
+
+
 class Configuration:
     """What a workload's `config_reader` is given. Keys are dotted paths, such as `model.num_layers`.
 
@@ -62,11 +69,8 @@ class Configuration:
 
     def copy(self, key: str, parameter: str) -> None:
         """For a key that is written as the parameter is."""
-        found = self.take(key)
-        if isinstance(found, Mapping) or not all(isinstance(item, str) for item in found or ()):
-            raise BadKey(key, "takes a plain value, or a list of them")
-        if found is not None:
-            self.give(parameter, found if isinstance(found, str) else list(map(str, found)), key)
+        if found := self.take(key):
+            self.give(parameter, as_written(key, found), key)
 
     def accept(self, key: str, *values: str) -> None:
         """Counts the key as supported if it asks for what the workload does anyway."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from workloads.units import Unit, format_size, parse_quantity, parse_size
+from workloads.units import Unit, format_size, parse_duration, parse_quantity, parse_size
 
 T = TypeVar("T")
 
@@ -118,6 +118,14 @@ def number(minimum: float, below: float = math.inf) -> Reader[float]:
     return read
 
 
+def duration(written: Written) -> float:
+    return parse_duration(text(written))
+
+
+def write_duration(seconds: float) -> str:
+    return f"{seconds:g}s"
+
+
 def one_of(choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> Reader[str]:
     spellings = {**{choice: choice for choice in choices}, **(aliases or {})}
 
@@ -130,11 +138,14 @@ def one_of(choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> 
     return read
 
 
-dtype = one_of(
-    ["float32", "float16", "bfloat16"],
-    {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"},
-)
-
+DTYPE_WORDS = {
+    "fp32": "float32",
+    "float": "float32",
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+}
+dtype = one_of(["float32", "float16", "bfloat16"], DTYPE_WORDS)
 
 SWITCH_WORDS = {"true": "on", "yes": "on", "1": "on", "false": "off", "no": "off", "0": "off"}
 
@@ -147,10 +158,10 @@ def write_switch(value: bool) -> str:
     return "on" if value else "off"
 
 
-def some_of(choices: Iterable[str]) -> Reader[tuple[str, ...]]:
+def some_of(choices: Iterable[str], aliases: Mapping[str, str] | None = None) -> Reader[tuple[str, ...]]:
     """One choice, a list of them, or `all`."""
     every = tuple(choices)
-    read_one = one_of(every)
+    read_one = one_of(every, aliases)
 
     def read(written: Written) -> tuple[str, ...]:
         return every if written == "all" else tuple(dict.fromkeys(map(read_one, items(written))))
@@ -194,5 +205,8 @@ def write_sizes(value: int | Sequence[int]) -> str:
     return ",".join(map(format_size, values))
 
 
-def write_list(value: str | Sequence[str]) -> str:
-    return value if isinstance(value, str) else ",".join(value)
+def write_list(value: object) -> str:
+    """A list with commas, or one member by itself."""
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return _write(value)

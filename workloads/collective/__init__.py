@@ -8,25 +8,26 @@ from workloads.spec import LARGEST_SIZE, SMALLEST_SIZE, Better, Metric, Workload
 from workloads.units import Unit
 
 PERCENTILES = (50, 95, 99)
-RATES = (
-    # Latency differs with the number of switches on a path, which need not be known.
-    Metric(
-        "latency",
-        Unit.SECONDS,
-        Better.LOWER,
-        "time of one operation",
-        headline=SMALLEST_SIZE,
-        minimum_effect=0.25,
-    ),
-    Metric("algorithm_bandwidth", Unit.BYTES_PER_SECOND, Better.HIGHER, "size divided by latency"),
-    Metric(
-        "bus_bandwidth",
-        Unit.BYTES_PER_SECOND,
-        Better.HIGHER,
-        "what each link carried, as nccl-tests defines it",
-        headline=LARGEST_SIZE,
-    ),
+# Latency differs with the number of switches on a path, which need not be known.
+LATENCY = Metric(
+    "latency",
+    Unit.SECONDS,
+    Better.LOWER,
+    "time of one operation",
+    headline=SMALLEST_SIZE,
+    minimum_effect=0.25,
 )
+ALGORITHM_BANDWIDTH = Metric(
+    "algorithm_bandwidth", Unit.BYTES_PER_SECOND, Better.HIGHER, "size divided by latency"
+)
+BUS_BANDWIDTH = Metric(
+    "bus_bandwidth",
+    Unit.BYTES_PER_SECOND,
+    Better.HIGHER,
+    "what each link carried, as nccl-tests defines it",
+    headline=LARGEST_SIZE,
+)
+RATES = (LATENCY, ALGORITHM_BANDWIDTH, BUS_BANDWIDTH)
 
 
 @dataclass(frozen=True)

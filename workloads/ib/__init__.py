@@ -24,7 +24,7 @@ class Parameters:
         (4,),
         readers.queue_pairs,
         "Connections per rail in bandwidth tests: one count, a list, or a doubling range",
-        write=lambda counts: ",".join(map(str, counts)) if isinstance(counts, (tuple, list)) else str(counts),
+        write=p.write_list,
     )
     # perftest does not warm up, so short runs read slower than long ones.
     iterations: int | None = p.parameter(
@@ -91,9 +91,9 @@ class Parameters:
     )
     timeout: float = p.parameter(
         30.0,
-        readers.seconds,
+        p.duration,
         "How long one measurement may take, beyond the time that its data needs on a very slow link",
-        write="{:g}s".format,
+        write=p.write_duration,
     )
 
     def __post_init__(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from workloads import parameters as p
 from workloads.ib.devices import MTUS
-from workloads.units import format_size, parse_duration, parse_size
+from workloads.units import format_size, parse_size
 
 _LARGEST_MESSAGE = 2**30
 _MOST_QUEUE_PAIRS = 1024
@@ -16,12 +16,8 @@ def unless(word: str, read: p.Reader[int]) -> Callable[[p.Written], int | None]:
     return lambda written: None if p.text(written).lower() == word else read(written)
 
 
-def seconds(written: p.Written) -> float:
-    return parse_duration(p.text(written))
-
-
 def whole_seconds(written: p.Written) -> int:
-    value = seconds(written)
+    value = p.duration(written)
     if not value.is_integer() or value > _LONGEST_SECONDS:
         raise ValueError(f"{written!r} is not a whole number of seconds, up to a day")
     return int(value)

@@ -1,13 +1,13 @@
 """Collective operations measured by the site's own build of nccl-tests or rccl-tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workloads import parameters as p
+from workloads.collective import ALGORITHM_BANDWIDTH, BUS_BANDWIDTH, LATENCY
 from workloads.collective.bandwidth import OPERATIONS
 from workloads.nccl_tests import arguments as a
 from workloads.nccl_tests.slurm import cancel_command, in_allocation, is_slurm
-from workloads.spec import LARGEST_SIZE, SMALLEST_SIZE, Better, Metric, Workload
-from workloads.units import Unit, parse_duration
+from workloads.spec import Workload
 
 PLACEMENTS = ("out_of_place", "in_place")
 
@@ -40,10 +40,7 @@ class Parameters:
         "address", p.one_of(["address", "name"]), "whether mpirun reaches a node by its address or its name"
     )
     launch_timeout: float = p.parameter(
-        120.0,
-        lambda written: parse_duration(p.text(written)),
-        "how long the launcher may take to start all ranks",
-        write="{:g}s".format,
+        120.0, p.duration, "how long the launcher may take to start all ranks", write=p.write_duration
     )
 
     def release_command(self, job: str) -> list[str]:
@@ -55,25 +52,7 @@ NCCL_TESTS = Workload(
     name="nccl-tests",
     summary="Collective operations by the site's nccl-tests or rccl-tests, through mpirun or srun",
     parameters=Parameters,
-    metrics=(
-        # Latency differs with the number of switches on a path, which need not be known.
-        Metric(
-            "latency",
-            Unit.SECONDS,
-            Better.LOWER,
-            "time of one operation",
-            headline=SMALLEST_SIZE,
-            minimum_effect=0.25,
-        ),
-        Metric("algorithm_bandwidth", Unit.BYTES_PER_SECOND, Better.HIGHER, "size divided by latency"),
-        Metric(
-            "bus_bandwidth",
-            Unit.BYTES_PER_SECOND,
-            Better.HIGHER,
-            "what each link carried",
-            headline=LARGEST_SIZE,
-        ),
-    ),
+    metrics=(LATENCY, ALGORITHM_BANDWIDTH, replace(BUS_BANDWIDTH, description="what each link carried")),
     labels={"op": "op", "size": "sizes", "placement": "placement"},
     program="workloads.nccl_tests.driver:run",
     check="workloads.nccl_tests.check:check",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from workloads import parameters as p
 from workloads.spec import EVERY_POINT, LARGEST_SIZE, Better, Headline, Metric, Scope, Workload
-from workloads.units import Unit, parse_duration
+from workloads.units import Unit
 
 GEMM_DTYPES = ("bfloat16", "float16", "float32", "tf32")
 WITHIN, TO_DEVICE, TO_HOST, TO_PEER = PATHS = ("device", "host_to_device", "device_to_host", "peer_to_peer")
@@ -15,19 +15,7 @@ _SMALLEST_DIMENSION = 16
 
 
 def _duration(written: p.Written) -> float:
-    return 0.0 if p.text(written) in ("0", "0s") else parse_duration(p.text(written))
-
-
-def _dtypes(written: p.Written) -> tuple[str, ...]:
-    aliases = {
-        "fp32": "float32",
-        "float": "float32",
-        "fp16": "float16",
-        "half": "float16",
-        "bf16": "bfloat16",
-    }
-    read = p.one_of(GEMM_DTYPES, aliases)
-    return GEMM_DTYPES if written == "all" else tuple(dict.fromkeys(map(read, p.items(written))))
+    return 0.0 if p.text(written) in ("0", "0s") else p.duration(written)
 
 
 def _dimensions(written: p.Written) -> tuple[int, ...]:
@@ -56,7 +44,7 @@ class Common:
         _duration,
         "of a burn-in at the largest size, such as 10m; it must fit in the step's timeout",
         significant=True,
-        write=lambda seconds: f"{seconds:g}s",
+        write=p.write_duration,
     )
 
 
@@ -67,11 +55,11 @@ class GemmParameters(Common):
         _dimensions,
         "rows of the square matrices: a number, a list or a doubling range; "
         "by default 8192 on GPUs and 1024 on the CPU",
-        write=lambda value: ",".join(map(str, [value] if isinstance(value, int) else value)),
+        write=p.write_list,
     )
     dtype: tuple[str, ...] = p.parameter(
         (),
-        _dtypes,
+        p.some_of(GEMM_DTYPES, p.DTYPE_WORDS),
         f"{', '.join(GEMM_DTYPES)}; a list; or all; by default bfloat16 on GPUs and float32 on the CPU",
         write=p.write_list,
     )

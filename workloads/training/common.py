@@ -49,22 +49,9 @@ def write_numbers(values: Sequence[int]) -> str:
     return ",".join(f"{span[0]}..{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans(values))
 
 
-def profile_parameter() -> tuple[int, ...]:
-    return p.parameter(
-        (),
-        numbers(1, empty="none"),
-        "steps to capture a PyTorch trace of, such as 10..12",
-        write=lambda steps: write_numbers(steps) or "none",
-    )
-
-
-def profile_ranks_parameter() -> tuple[int, ...]:
-    return p.parameter(
-        (),
-        numbers(0, empty="all"),
-        "the ranks whose traces are kept",
-        write=lambda ranks: write_numbers(ranks) or "all",
-    )
+def filled_in(read: p.Reader[Any], description: str, default: str = "the preset's", **options: Any) -> Any:
+    """Declare a parameter that gets its default from `fill_in`."""
+    return p.parameter(None, read, f"{description}; by default {default}", **options)
 
 
 def fill_in(parameters: Any, preset: Mapping[str, Any]) -> None:
@@ -86,8 +73,18 @@ class LoopParameters:
         None, p.integer(0), "first steps that are not timed; by default a fifth of them, and at most 100"
     )
     seed: int = p.parameter(0, p.integer(0), "for the weights and the data")
-    profile: tuple[int, ...] = profile_parameter()
-    profile_ranks: tuple[int, ...] = profile_ranks_parameter()
+    profile: tuple[int, ...] = p.parameter(
+        (),
+        numbers(1, empty="none"),
+        "steps to capture a PyTorch trace of, such as 10..12",
+        write=lambda steps: write_numbers(steps) or "none",
+    )
+    profile_ranks: tuple[int, ...] = p.parameter(
+        (),
+        numbers(0, empty="all"),
+        "the ranks whose traces are kept",
+        write=lambda ranks: write_numbers(ranks) or "all",
+    )
 
     def __post_init__(self) -> None:
         fill_in(self, {"warmup": min(math.ceil(self.steps / 5), 100, self.steps - 1)})

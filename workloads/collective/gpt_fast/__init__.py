@@ -58,10 +58,7 @@ class Parameters:
         write=p.write_list,
     )
     sequence_lengths: tuple[int, ...] = p.parameter(
-        (50, 64, 128, 256, 512, 1024, 2048, 4096),
-        _lengths,
-        "the values of s",
-        write=lambda value: ",".join(map(str, [value] if isinstance(value, int) else value)),
+        (50, 64, 128, 256, 512, 1024, 2048, 4096), _lengths, "the values of s", write=p.write_list
     )
     dim: int = p.parameter(6144, p.integer(1), "the model's width")
     only_sizes: tuple[int, ...] = p.parameter(

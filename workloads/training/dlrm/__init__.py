@@ -1,11 +1,10 @@
 """MLPerf's recommendation model, which loads memory and all-to-all where a transformer loads compute."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from workloads import parameters as p
 from workloads.spec import EVERY_POINT, Better, Metric, Workload
-from workloads.training.common import LABELS, LOOP_METRICS, LoopParameters, fill_in, too_few_steps
+from workloads.training.common import LABELS, LOOP_METRICS, LoopParameters, fill_in, filled_in, too_few_steps
 from workloads.training.dlrm.presets import PRESETS, TARGET_AUC
 from workloads.units import Unit
 
@@ -22,15 +21,11 @@ def _data(written: p.Written) -> str:
     return SYNTHETIC if p.text(written).lower() == SYNTHETIC else _path(written)
 
 
-def _of_preset(read: p.Reader[Any], description: str, **options: Any) -> Any:
-    return p.parameter(None, read, f"{description}; by default the preset's", **options)
-
-
 @dataclass(frozen=True)
 class Parameters(LoopParameters):
     NUMERICS = ("data", "batch_size", "learning_rate")
 
-    steps: int = _of_preset(p.integer(1), "training steps")
+    steps: int = filled_in(p.integer(1), "training steps")
     preset: str = p.parameter(
         "default",
         p.one_of(PRESETS),
@@ -43,17 +38,17 @@ class Parameters(LoopParameters):
         "bfloat16, with split SGD, or float32",
         significant=True,
     )
-    batch_size: int = _of_preset(p.integer(1), "samples per step, of the whole group", significant=True)
+    batch_size: int = filled_in(p.integer(1), "samples per step, of the whole group", significant=True)
     data: str = p.parameter(
         SYNTHETIC, _data, "synthetic, or a file or a folder of Criteo's days on the nodes", significant=True
     )
     cache: str | None = p.parameter(
         None, _path, "where the converted files are kept; by default rackproof-cache beside the data"
     )
-    learning_rate: float = _of_preset(p.positive_number, "its peak, which a smaller batch_size lowers")
-    evaluate_every: int = _of_preset(p.integer(1), "steps between evaluations, besides the one at the end")
+    learning_rate: float = filled_in(p.positive_number, "its peak, which a smaller batch_size lowers")
+    evaluate_every: int = filled_in(p.integer(1), "steps between evaluations, besides the one at the end")
     target_auc: float = p.parameter(TARGET_AUC, p.number(0.5, below=1), "what time_to_target waits for")
-    stop_at_target: bool = _of_preset(p.switch, "whether reaching it ends the training", write=p.write_switch)
+    stop_at_target: bool = filled_in(p.switch, "whether reaching it ends the training", write=p.write_switch)
     cpu_backend: str = p.parameter(
         "auto",
         p.one_of(["auto", "gloo", "oneccl"], {"ccl": "oneccl"}),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from workloads import parameters as p
-from workloads.configuration import BadKey, Configuration, Tree
+from workloads.configuration import BadKey, Configuration, Tree, as_written
 from workloads.training.torchrec import tables
 from workloads.training.torchrec.tables import Table
 
@@ -102,10 +102,9 @@ def _find(config: Configuration, name: str, sections: Sequence[str]) -> str:
 def _value(key: str, found: Tree | None, reader: p.Reader[T]) -> T:
     if found is None:
         raise BadKey(key, "is missing")
-    if isinstance(found, Mapping) or not all(isinstance(item, str) for item in found):
-        raise BadKey(key, "takes a plain value, or a list of them")
+    written = as_written(key, found)
     try:
-        return reader(found if isinstance(found, str) else list(map(str, found)))
+        return reader(written)
     except ValueError as error:
         raise BadKey(key, str(error)) from None
 

@@ -4,10 +4,9 @@ import dataclasses
 import hashlib
 import json
 from dataclasses import dataclass
-from typing import Any
 
 from workloads import parameters as p
-from workloads.training.common import LoopParameters, fill_in
+from workloads.training.common import LoopParameters, fill_in, filled_in
 from workloads.training.torchrec.tables import (
     BYTES,
     DTYPE_ALIASES,
@@ -60,10 +59,6 @@ _MOST_TABLES = 10_000
 _NO_PART_OF_THE_SHAPE = {"preset", "shape", "batches", "learning_rate", "sparse_learning_rate"}
 
 
-def _from_preset(read: p.Reader[Any], description: str, *, significant: bool = False) -> Any:
-    return p.parameter(None, read, f"{description}; by default the preset's", significant=significant)
-
-
 def _widths(written: p.Written) -> tuple[int, ...]:
     return tuple(map(p.integer(1), p.items(written)))
 
@@ -82,15 +77,15 @@ class Parameters(LoopParameters):
     pipeline: str = p.parameter("sparse", p.one_of(PIPELINES), ", ".join(PIPELINES), significant=True)
     sharding: str = p.parameter("table_wise", p.one_of(SHARDINGS), ", ".join(SHARDINGS), significant=True)
     kernel: str = p.parameter("fused", p.one_of(KERNELS), ", ".join(KERNELS))
-    batch_size: int = _from_preset(p.integer(1), "samples per rank and step", significant=True)
+    batch_size: int = filled_in(p.integer(1), "samples per rank and step", significant=True)
     batches: int = p.parameter(10, p.integer(1), "batches that each rank makes beforehand, and repeats")
     pin_memory: bool = p.parameter(
         True, p.switch, "keep the batches for a GPU in pinned memory", write=p.write_switch
     )
-    tables: int = _from_preset(p.integer(0, _MOST_TABLES), "tables whose ids have no weights")
-    weighted_tables: int = _from_preset(p.integer(0, _MOST_TABLES), "tables whose ids have weights")
-    rows: int = _from_preset(read_rows, "rows of each table")
-    width: int = _from_preset(read_width, "width of each table")
+    tables: int = filled_in(p.integer(0, _MOST_TABLES), "tables whose ids have no weights")
+    weighted_tables: int = filled_in(p.integer(0, _MOST_TABLES), "tables whose ids have weights")
+    rows: int = filled_in(read_rows, "rows of each table")
+    width: int = filled_in(read_width, "width of each table")
     table_dtype: str = p.parameter("float32", p.one_of(BYTES, DTYPE_ALIASES), "float32 or float16")
     extra_tables: tuple[str, ...] = p.parameter(
         (),
@@ -98,20 +93,20 @@ class Parameters(LoopParameters):
         "further tables, such as 1000000x256:weighted:column_wise",
         write=lambda written: ",".join(written) or "none",
     )
-    pooling: int = _from_preset(p.integer(1), "ids per feature and sample, on average")
+    pooling: int = filled_in(p.integer(1), "ids per feature and sample, on average")
     float_features: int = p.parameter(10, p.integer(1), "dense inputs")
     bottom_widths: tuple[int, ...] = p.parameter(
-        (8,), _widths, "of the layers over the dense inputs", write=lambda widths: ",".join(map(str, widths))
+        (8,), _widths, "of the layers over the dense inputs", write=p.write_list
     )
     top_width: int = p.parameter(16, p.integer(2), "of the layers over all features")
-    top_layers: int = _from_preset(p.integer(0, 1000), "hidden layers after the first of those")
+    top_layers: int = filled_in(p.integer(0, 1000), "hidden layers after the first of those")
     optimizer: str = p.parameter("sgd", p.one_of(OPTIMIZERS), f"for the layers: {', '.join(OPTIMIZERS)}")
     learning_rate: float = p.parameter(0.1, p.positive_number, "for the layers")
-    sparse_optimizer: str = _from_preset(
+    sparse_optimizer: str = filled_in(
         p.one_of(SPARSE_OPTIMIZERS, {f"exact_{name}": name for name in SPARSE_OPTIMIZERS}),
         f"for the tables: {', '.join(SPARSE_OPTIMIZERS)}",
     )
-    sparse_learning_rate: float = _from_preset(p.positive_number, "for the tables")
+    sparse_learning_rate: float = filled_in(p.positive_number, "for the tables")
     shape: str = p.parameter(
         "", _derived, "not to be set: one label for all else that changes the work", significant=True
     )

@@ -7,7 +7,7 @@ from workloads import parameters as p
 from workloads.spec import EVERY_POINT, Better, Metric, Workload
 from workloads.training.common import FLOP_METRICS, LOOP_METRICS, LoopParameters, fill_in, too_few_steps
 from workloads.training.torchtitan.presets import PRESETS, Preset
-from workloads.units import Unit, parse_duration
+from workloads.units import Unit
 
 _SPELLINGS = {
     **{preset.name: name for name, preset in PRESETS.items()},
@@ -92,9 +92,9 @@ class Parameters(LoopParameters):
     )
     first_step_timeout: float = p.parameter(
         1200.0,
-        lambda written: min(parse_duration(p.text(written)), threading.TIMEOUT_MAX),
+        lambda written: min(p.duration(written), threading.TIMEOUT_MAX),
         "how long downloading, starting, compiling and the first step may take",
-        write="{:g}s".format,
+        write=p.write_duration,
     )
 
     def __post_init__(self) -> None:

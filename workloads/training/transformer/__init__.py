@@ -2,7 +2,6 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
 from workloads import parameters as p
 from workloads.spec import EVERY_POINT, Better, Metric, Scope, Workload
@@ -12,6 +11,7 @@ from workloads.training.common import (
     LOOP_METRICS,
     LoopParameters,
     fill_in,
+    filled_in,
     too_few_steps,
 )
 from workloads.training.transformer.presets import PRESETS, Shape
@@ -25,10 +25,6 @@ def _betas(written: p.Written) -> tuple[float, ...]:
     if len(betas) != 2:
         raise ValueError("takes two numbers, such as 0.9,0.98")
     return betas
-
-
-def _filled_in(read: p.Reader[Any], description: str, default: str = "the preset's", **options: Any) -> Any:
-    return p.parameter(None, read, f"{description}; by default {default}", **options)
 
 
 def _dimension(description: str) -> int | None:
@@ -49,7 +45,7 @@ class Parameters(LoopParameters):
         "default (59 M parameters), gemm-overlap (376 M), or tiny for a laptop",
         significant=True,
     )
-    parallelism: str = _filled_in(
+    parallelism: str = filled_in(
         p.one_of(["fsdp", "hybrid", "ddp"], {"fsdp2": "fsdp", "hsdp": "hybrid"}),
         "fsdp, hybrid (sharded within each node) or ddp",
         significant=True,
@@ -64,7 +60,7 @@ class Parameters(LoopParameters):
     dtype: str = p.parameter(
         "bfloat16", p.dtype, "of compute and gathered weights: bfloat16, float16 or float32", significant=True
     )
-    batch_size: int = _filled_in(p.integer(1), "sequences per rank and forward pass", significant=True)
+    batch_size: int = filled_in(p.integer(1), "sequences per rank and forward pass", significant=True)
     accumulation: int = p.parameter(1, p.integer(1), "forward and backward passes per step", significant=True)
     checkpointing: bool = _switch("recompute each layer's activations instead of keeping them")
     compile: str = p.parameter(
@@ -78,12 +74,10 @@ class Parameters(LoopParameters):
     optimizer: str = p.parameter(
         "adamw", p.one_of(["adamw", "shampoo"]), "adamw or shampoo", significant=True
     )
-    learning_rate: float = _filled_in(p.positive_number, "its peak")
-    rise_steps: int = _filled_in(p.integer(0), "over which the rate rises", "a tenth")
-    schedule_steps: int = _filled_in(p.integer(1), "after which the rate is zero", "all")
-    betas: tuple[float, ...] = _filled_in(
-        _betas, "of the optimizer", write=lambda betas: ",".join(map(str, betas or ()))
-    )
+    learning_rate: float = filled_in(p.positive_number, "its peak")
+    rise_steps: int = filled_in(p.integer(0), "over which the rate rises", "a tenth")
+    schedule_steps: int = filled_in(p.integer(1), "after which the rate is zero", "all")
+    betas: tuple[float, ...] = filled_in(_betas, "of the optimizer", write=p.write_list)
     epsilon: float = p.parameter(1e-8, p.positive_number, "of the optimizer")
     weight_decay: float = p.parameter(0.01, p.number(0), "decoupled from the gradient")
     gradient_clip: float = p.parameter(1.0, p.number(0), "the largest norm; 0 not to clip")
