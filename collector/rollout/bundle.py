@@ -32,6 +32,7 @@ from collector.rollout.bundle_target import BundleError, Target
 __all__ = ["Bundle", "BundleError", "build"]
 
 MANIFEST = "bundle.json"
+PACKAGES = ("agent", "rackproof", "workloads")
 _FORMAT = 1
 _METADATA = "lib/rackproof.dist-info/METADATA"
 
@@ -166,7 +167,7 @@ def _contents(
     target: Target, libraries: Sequence[Path], plugins: Mapping[str, Files], carried: Interpreter | None
 ) -> Files:
     files = bundle_launcher.files(target)
-    for name in ("agent", "rackproof", "workloads"):
+    for name in PACKAGES:
         # An installer drops the modes that a checkout has, and both should give one bundle.
         ours = bundle_plugins.package(name, "lib").items()
         files |= {path: File(file.content) for path, file in ours if isinstance(file, File)}

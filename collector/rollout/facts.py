@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 
 from collector.rollout.settings import Settings
 
+ACCOUNT = "rackproof"
+"""The agent's user."""
+
 Report = Mapping[str, Sequence[str]]
 """What a script said under each key."""
 

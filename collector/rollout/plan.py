@@ -3,24 +3,21 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from packaging.version import InvalidVersion, Version
-
-from collector import ranges, wording
+from collector import wording
 from collector.rollout.bundle import Bundle
-from collector.rollout.facts import Facts, Problem, Python
+from collector.rollout.facts import ACCOUNT, Facts, Problem
 from collector.rollout.fleet import Member
+from collector.rollout.pythons import agent_python, check_ranks_python, torch_python
 from collector.rollout.settings import Changes
 from rackproof.join_token import JoinToken
 from rackproof.names import check_node_name, split_address
 from rackproof.runtimes import NO_IMAGE
 
-ACCOUNT = "rackproof"
 GPU_GROUPS = ("render", "video")
 DEFAULT_STATE = "/var/lib/rackproof/agent"
 _COMMAND = "/usr/local/bin/rackproof-agent"
 _COMMAND_TARGET = "/opt/rackproof/current/bin/rackproof-agent"
 _OLDEST_SYSTEMD = 239
-_OLDEST_FOR_AGENT, _OLDEST_FOR_RANKS = (3, 11), (3, 10)
 # A release unpacks to between three and four times its archive.
 _ROOM_PER_BYTE = 5
 
@@ -122,36 +119,6 @@ def check_host(wish: Wish, facts: Facts, address: str) -> None:
         )
 
 
-def agent_python(facts: Facts, wanted: str = "") -> Python:
-    """The one in use, else the system's: an environment of the site's may be rebuilt at any time."""
-    fit = [
-        python
-        for python in facts.pythons
-        if python.is_standard and (python.dotted == wanted if wanted else python.version >= _OLDEST_FOR_AGENT)
-    ]
-    if fit:
-        return min(fit, key=lambda python: (python.path != facts.interpreter, _is_added(python)))
-    versions = ranges.in_order({python.dotted for python in facts.pythons})
-    has = f"it has Python {wording.listed(versions)}" if versions else "it has no Python"
-    needs = f"the bundle is for {wanted}" if wanted else "the agent needs 3.11 or newer"
-    raise Problem(
-        f"{has}, and {needs}. Give --bundle one that carries an interpreter: see `collector bundle`."
-    )
-
-
-def torch_python(facts: Facts) -> Python | None:
-    """The newest torch that is built for the node's GPUs, or else the newest."""
-    return max(
-        (python for python in facts.pythons if python.torch and python.version >= _OLDEST_FOR_RANKS),
-        key=lambda python: (
-            python.torch_for in facts.gpus,
-            python.torch_for != "cpu",
-            _version(python.torch),
-        ),
-        default=None,
-    )
-
-
 def make(
     wish: Wish, name: str, facts: Facts, member: Member | None, release: Bundle, ours: JoinToken
 ) -> Plan:
@@ -231,7 +198,7 @@ def _settings(wish: Wish, facts: Facts) -> dict[str, str | Mapping[str, str] | N
     # `python` is a path in the image if there is one, so it does not survive a move in or out.
     python = wish.python or (before.get("python", "") if has_image == had_image else "")
     if python and not has_image:
-        _check_python(python, facts)
+        check_ranks_python(python, facts)
     if not python and not has_image and (found := torch_python(facts)):
         python = found.path
     wanted: dict[str, str | Mapping[str, str] | None] = {"python": python or None}
@@ -243,17 +210,6 @@ def _settings(wish: Wish, facts: Facts) -> dict[str, str | Mapping[str, str] | N
         labels = {**facts.settings.labels, **wish.labels}
         wanted["label"] = {key: value for key, value in labels.items() if value or key not in wish.labels}
     return wanted
-
-
-def _check_python(path: str, facts: Facts) -> None:
-    """Beforehand, since an agent whose `python` is unusable does not start, nor does the earlier one."""
-    found = facts.python_at(path)
-    if path in facts.gone:
-        raise Problem(f"it has no {path}. Give another --python.")
-    if path in facts.barred:
-        raise Problem(f"the user {ACCOUNT} cannot run {path}. Open it to others, or give another --python.")
-    if found and found.version < _OLDEST_FOR_RANKS:
-        raise Problem(f"{path} is Python {found.dotted}, and ranks need 3.10 or newer.")
 
 
 def _engines(facts: Facts) -> list[str]:
@@ -279,14 +235,3 @@ def _describe(key: str, value: Changes | str | None) -> str:
     if isinstance(value, Mapping):
         value = " ".join(f"{name}={text}" for name, text in value.items())
     return f"set {key} to {value}" if value else f"unset {key}"
-
-
-def _is_added(python: Python) -> bool:
-    return not python.path.startswith("/usr/bin/")
-
-
-def _version(text: str) -> Version:
-    try:
-        return Version(text.partition("+")[0])
-    except InvalidVersion:
-        return Version("0")

@@ -8,10 +8,11 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from collector.rollout import bundle, bundle_archive, bundle_launcher, bundle_plugins, bundle_wheels, plan
+from collector.rollout import bundle, bundle_archive, bundle_launcher, bundle_plugins, bundle_wheels
 from collector.rollout.bundle import Bundle, BundleError
 from collector.rollout.bundle_target import GLIBC, Target
 from collector.rollout.facts import Facts, Problem
+from collector.rollout.pythons import agent_python
 
 
 def default_cache() -> Path:
@@ -29,7 +30,7 @@ class Releases:
             return first_that_fits(self._given, facts)
         glibc = ".".join(map(str, min(facts.glibc, _numbered(GLIBC))))
         try:
-            target = Target.parse(plan.agent_python(facts).dotted, facts.machine, glibc)
+            target = Target.parse(agent_python(facts).dotted, facts.machine, glibc)
         except BundleError as error:
             raise Problem(str(error)) from None
         if target not in self._made:
@@ -59,7 +60,7 @@ def first_that_fits(bundles: Sequence[Bundle], facts: Facts) -> Bundle:
         if candidate.machine == facts.machine and _numbered(candidate.glibc) <= facts.glibc:
             try:
                 if not candidate.carries_interpreter:
-                    plan.agent_python(facts, candidate.python)
+                    agent_python(facts, candidate.python)
                 return candidate
             except Problem as unfit:
                 problem = unfit
@@ -70,7 +71,7 @@ def _recipe(target: Target) -> str:
     """A digest of all that goes into a bundle, found without asking a package index."""
     parts = [
         bundle_launcher.files(target),
-        *(bundle_plugins.package(name, "lib") for name in ("agent", "rackproof", "workloads")),
+        *(bundle_plugins.package(name, "lib") for name in bundle.PACKAGES),
         *bundle_plugins.gather((), target, "lib").values(),
     ]
     files = {name: bundle_archive.fingerprint(entry) for part in parts for name, entry in part.items()}
@@ -78,9 +79,8 @@ def _recipe(target: Target) -> str:
         "rackproof": importlib.metadata.version("rackproof"),
         **bundle_wheels.installed_versions(target),
     }
-    return hashlib.sha256(json.dumps([str(target), versions, files], sort_keys=True).encode()).hexdigest()[
-        :16
-    ]
+    ingredients = json.dumps([str(target), versions, files], sort_keys=True)
+    return hashlib.sha256(ingredients.encode()).hexdigest()[:16]
 
 
 def _numbered(version: str) -> tuple[int, ...]:

@@ -14,6 +14,7 @@ from collector.rollout.facts import Credential, Facts, Problem, Python
 from collector.rollout.fleet import Fleet, Member
 from collector.rollout.outcome import Outcome, State
 from collector.rollout.plan import Wish
+from collector.rollout.pythons import torch_python
 from collector.rollout.releases import first_that_fits
 from collector.rollout.settings import Settings
 from rackproof.join_token import JoinToken
@@ -165,7 +166,7 @@ def test_torch_for_the_nodes_gpus_wins_over_a_newer_one():
     pythons.append(Python("/too-old", (3, 9), torch="2.11.0", torch_for="amd"))
 
     def chosen(*gpus):
-        return plan.torch_python(dataclasses.replace(FRESH, pythons=pythons, gpus=gpus)).path
+        return torch_python(dataclasses.replace(FRESH, pythons=pythons, gpus=gpus)).path
 
     assert (chosen("amd"), chosen("nvidia"), chosen()) == ("/2.8.0a0+git1", "/2.10.0+cu128", "/2.10.0+cu128")
 
