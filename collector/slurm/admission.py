@@ -25,7 +25,7 @@ class Admission:
         try:
             survey = await take_survey()
         except SlurmError as error:
-            raise PlanError(f"the run needs a Slurm allocation, and Slurm cannot be asked: {error}") from None
+            raise _unanswered(error) from None
         for name in filter(None, terms.partition.split(",")):
             if name not in survey.partitions:
                 raise PlanError(unknown_name("Slurm partition", name, survey.partitions))
@@ -80,9 +80,9 @@ class Admission:
             await queue.rehearse(ask, self._terms, time_limit(plan, self._terms, self._survey), self._survey)
         except Refused as error:
             why = f". It cannot give {self._account(hindered)}" if hindered else ""
-            raise PlanError(f"Slurm refuses the allocation{described(self._terms)}: {error}{why}") from None
+            raise PlanError(f"Slurm refuses the allocation{_described(self._terms)}: {error}{why}") from None
         except SlurmError as error:
-            raise PlanError(f"the run needs a Slurm allocation, and Slurm cannot be asked: {error}") from None
+            raise _unanswered(error) from None
 
     def _account(self, hindered: dict[str, str]) -> str:
         text = wording.listed([f"{nodes} ({cause})" for cause, nodes in by_cause(hindered).items()])
@@ -94,7 +94,11 @@ class Admission:
         return text
 
 
-def described(terms: SlurmTerms) -> str:
+def _described(terms: SlurmTerms) -> str:
     names = ("partition", "account", "qos", "reservation")
     given = [f"{name} {getattr(terms, name)}" for name in names if getattr(terms, name)]
     return f" ({', '.join(given)})" if given else ""
+
+
+def _unanswered(error: SlurmError) -> PlanError:
+    return PlanError(f"the run needs a Slurm allocation, and Slurm cannot be asked: {error}")

@@ -9,14 +9,13 @@ from deploy.grafana.generator import findings, hardware, schedules
 from deploy.grafana.generator.board import Line, Panel, board, link
 from deploy.grafana.generator.looks import COUNT, FAULTS, GOOD, RATIO, WARNINGS, WHEN, Look
 from deploy.grafana.generator.panels import chart, collector_up, stat, target, tiles
-from deploy.grafana.generator.promql import chosen, how_many
+from deploy.grafana.generator.promql import DAY, chosen, how_many
 from deploy.grafana.generator.states import COLOURS, KEY, STATE, State, nodes_in, state
 from deploy.grafana.generator.tables import Column, table
 
 _LAST_TESTED = f"max by (node) ({chosen('rackproof_node_last_tested_timestamp_seconds')})"
 _AGE = f"time() - {_LAST_TESTED}"
-_DAY = 86400
-_STALE = 8 * _DAY
+_STALE = 8 * DAY
 """A weekly run, and a day to spare."""
 _MOST_TILES = 5000
 
@@ -117,7 +116,7 @@ def _states_over_time() -> Panel:
 
 
 def _coverage() -> Panel:
-    spans = {"in the last day": _DAY, "in the last 8 days": _STALE}
+    spans = {"in the last day": DAY, "in the last 8 days": _STALE}
     lines = {name: f"avg({_AGE} < bool {seconds})" for name, seconds in spans.items()}
     description = "The share of nodes on which something was measured."
     return chart("Nodes tested", description, lines, RATIO, missing="Unknown")

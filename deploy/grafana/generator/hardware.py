@@ -2,11 +2,10 @@
 
 from deploy.grafana.generator.board import Panel
 from deploy.grafana.generator.looks import BAD, DOUBTFUL, Look
-from deploy.grafana.generator.promql import Scope, labelled
+from deploy.grafana.generator.promql import DAY, Scope, labelled
 from deploy.grafana.generator.tables import AllClear, Column, table
 
 SILENT = "Unknown: no telemetry"
-_DAY = 86400
 _SEVERITY = Look("none", words={1: ("Warning", DOUBTFUL), 2: ("Fatal", BAD)})
 
 
@@ -20,7 +19,7 @@ def faults(scope: Scope) -> str:
     def named(query: str, text: str, label: str) -> str:
         return f'label_replace({query}, "fault", "{text}: $1", "{label}", "(.*)")'
 
-    fatal = f"time() - {scope('rackproof_fatal_error_timestamp_seconds')} < {_DAY}"
+    fatal = f"time() - {scope('rackproof_fatal_error_timestamp_seconds')} < {DAY}"
     # Reaching the power limit is how a busy GPU works.
     throttled = scope("rackproof_gpu_throttled", 'reason!="power"') + " == 1"
     uncorrectable = scope("rackproof_gpu_ecc_errors_total", 'kind="uncorrectable"') + " > 0"

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+DAY = 86400
+
 COLLECTOR = "rackproof_build_info"
 """It exists exactly while the collector is being scraped."""
 

@@ -18,6 +18,7 @@ from workloads.training.torchtitan import TORCHTITAN
 from workloads.training.transformer import TRANSFORMER
 
 NONE = "No result"
+NONE_RECENT = f"{NONE} in 8 days from a connected node"
 _MOST_ROWS = 100
 _PEERS = (
     "Peers is the median of the faster half of all results with the same labels, whatever the hardware. "
@@ -51,7 +52,7 @@ class Result:
                 Column("Result", drop.format(f"{own} and {worst}"), self.look),
                 Column("Peers", drop.format(peers), self.look),
             ],
-            missing=f"{NONE} in 8 days from a connected node",
+            missing=NONE_RECENT,
         )
 
     def worst(self, scope: Scope) -> Panel:

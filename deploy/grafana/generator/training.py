@@ -6,7 +6,7 @@ from deploy.grafana.generator.board import Line, Panel, board
 from deploy.grafana.generator.looks import NUMBER, RATIO, SECONDS, Look
 from deploy.grafana.generator.panels import chart, stat
 from deploy.grafana.generator.promql import chosen, spread
-from deploy.grafana.generator.results import COMPUTE_TIME, NONE, STEP_TIME, TOKENS, slow_nodes
+from deploy.grafana.generator.results import COMPUTE_TIME, NONE_RECENT, STEP_TIME, TOKENS, slow_nodes
 from deploy.grafana.generator.tables import AllClear, Column, table
 
 _LOSS, _STEP_TIME = chosen("rackproof_live_loss"), chosen("rackproof_live_step_time_seconds")
@@ -92,5 +92,5 @@ def _outcomes() -> Panel:
         "Each node's latest job: the mean loss of its last fifth, and the whole group's throughput.",
         ["node", "workload", *STEP_TIME.labels],
         columns,
-        missing=f"{NONE} in 8 days from a connected node",
+        missing=NONE_RECENT,
     )
