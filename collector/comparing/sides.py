@@ -3,15 +3,15 @@
 import json
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from collector.comparing.judging import compare
 from collector.comparing.model import Comparison, Point, Side
 from collector.model import Measurement
+from collector.plans.writing import written
 from collector.traces.metrics import METRICS as TRACE_METRICS
 from rackproof.v1 import operator_pb2 as pb
 from workloads.catalogue import catalogue
-from workloads.parameters import declared
 from workloads.spec import Better, Metric
 
 Repeat = Sequence[Measurement]
@@ -116,11 +116,5 @@ def _settings(run: pb.Run, step: pb.Step, prefix: str) -> Iterator[tuple[str, st
     yield from step.fingerprint.items()
     yield "nodes", run.node_range
     yield f"{prefix}group", step.group
-    values: Mapping[str, object] = json.loads(step.parameters)
-    known = declared(catalogue()[step.workload].parameters) if step.workload in catalogue() else {}
-    for name, value in values.items():
-        text = (
-            known[name].write(tuple(value) if isinstance(value, list) else value) if name in known else value
-        )
-        if text != "":
-            yield f"{prefix}params.{name}", str(text)
+    for name, text in written(step.workload, json.loads(step.parameters)).items():
+        yield f"{prefix}params.{name}", text

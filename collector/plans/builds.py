@@ -6,12 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from collector.plans.document import PlanError, Value
+from collector.plans.document import PlanError, Value, duration
 from collector.plans.environment import read_environment
 from collector.plans.model import Build, Plan
 from rackproof.runtimes import PREFIX
 from workloads import parameters as p
-from workloads.units import parse_duration
 
 # Neither a host nor a user may begin with a dash, which ssh would read as an option.
 _GIT_URL = re.compile(
@@ -74,7 +73,7 @@ _READERS: Mapping[str, Callable[[p.Written], Any]] = {
     "libraries": _folders,
     "programs": _folders,
     "preload": _file_names,
-    "timeout": lambda written: parse_duration(p.text(written)),
+    "timeout": duration,
 }
 
 

@@ -2,12 +2,12 @@
 
 import os
 import pkgutil
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
 from collector.plans.document import FROM_FLAG, Value, parse
+from collector.plans.environment import VARIABLE
 from workloads import parameters as p
 from workloads.configuration import BadKey, Configuration, Tree
 from workloads.spec import Workload
@@ -62,7 +62,7 @@ def _translate(path: str, content: bytes, workload: Workload) -> Translation:
             f"it sets nothing that {workload.name} supports. It has {unsupported or 'no values'}"
         )
     for name, text in configuration.environment.items():
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or "\0" in text:
+        if not VARIABLE.fullmatch(name) or "\0" in text:
             raise document.error(f"{name!r} cannot be an environment variable")
     notes = list(configuration.notes)
     if unsupported:

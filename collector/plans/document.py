@@ -7,8 +7,11 @@ from typing import TypeVar
 
 import yaml
 
+from rackproof.names import split_assignment
 from rackproof.saved import YamlError, compose, is_empty, line_of
-from workloads.parameters import Written, unknown_name
+from workloads import parameters as p
+from workloads.parameters import Written
+from workloads.units import parse_duration
 
 T = TypeVar("T")
 
@@ -116,9 +119,22 @@ class Value:
                         merged.setdefault(name, entry)
             elif valid is not None and key not in valid:
                 hint = " Put a space after the colon." if ":" in key else ""
-                raise value.error(unknown_name(what, key, valid) + hint)
+                raise value.error(p.unknown_name(what, key, valid) + hint)
         own.pop("<<", None)
         return merged | own
+
+
+def assigned(flag: str, assignment: str) -> tuple[str, Value]:
+    """The KEY=VALUE of a flag such as `--set`."""
+    try:
+        key, text = split_assignment(assignment)
+    except ValueError as error:
+        raise PlanError(f"{flag}: {error}") from None
+    return key, Value.from_flag(f"{flag} {key}", text)
+
+
+def duration(written: Written) -> float:
+    return parse_duration(p.text(written))
 
 
 def name_in(keys: Mapping[str, Value]) -> str:

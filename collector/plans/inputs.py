@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import yaml
 
-from collector.plans.document import FROM_FLAG, PlanError, Value
-from rackproof.names import split_assignment
+from collector.plans.document import FROM_FLAG, PlanError, Value, assigned
 from rackproof.saved import MOST_CHARACTERS, YamlError, check_expansion
 from workloads import parameters as p
 from workloads.units import Unit, parse_quantity
@@ -45,11 +44,7 @@ def read_inputs(declared: Value | None, assignments: Sequence[str]) -> Inputs:
 def _given(assignments: Sequence[str], declared: Mapping[str, Value]) -> dict[str, Value]:
     given: dict[str, Value] = {}
     for assignment in assignments:
-        try:
-            name, text = split_assignment(assignment)
-        except ValueError as error:
-            raise PlanError(f"--input: {error}") from None
-        value = Value.from_flag(f"--input {name}", text)
+        name, value = assigned("--input", assignment)
         if name not in declared:
             raise value.error(
                 p.unknown_name("input", name, declared) if declared else "the plan has no `inputs`"

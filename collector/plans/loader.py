@@ -8,14 +8,13 @@ from collector import ranges
 from collector.plans import bounds, built_in, variants
 from collector.plans.builds import check_builds
 from collector.plans.configs import CONFIG, Configs, path_of
-from collector.plans.document import PlanError, Value, name_in, parse
+from collector.plans.document import PlanError, Value, assigned, name_in, parse
 from collector.plans.inputs import read_inputs, substitute
 from collector.plans.limit import Limit
 from collector.plans.model import Plan, Runtime
 from collector.plans.runtimes import read_runtime
 from collector.plans.slurm import read_terms
 from collector.plans.steps import group_size, own_config, read_step, settable, step_keys, workload_of
-from rackproof.names import split_assignment
 from rackproof.v1.operator_pb2 import ScheduleRequest
 from workloads import parameters as p
 from workloads.catalogue import catalogue
@@ -143,11 +142,7 @@ def _settings(
             raise value.error(p.unknown_name("parameter", name, valid))
     settings: dict[str, Value] = {}
     for assignment in assignments:
-        try:
-            key, text = split_assignment(assignment)
-        except ValueError as error:
-            raise PlanError(f"--set: {error}") from None
-        value = Value.from_flag(f"--set {key}", text)
+        key, value = assigned("--set", assignment)
         if key not in valid:
             raise value.error(p.unknown_name("parameter", key, valid))
         if key in varied:

@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from collector.plans.builds import read_build
-from collector.plans.document import Value, name_in
+from collector.plans.document import Value, duration, name_in
 from collector.plans.environment import VARIABLE, read_environment
 from collector.plans.model import Runtime
 from rackproof.runtimes import ENGINES, NO_IMAGE, PULL_POLICIES, Mount, check_image
 from workloads import parameters as p
-from workloads.units import parse_duration
 
 
 def _image(written: p.Written) -> str:
@@ -24,7 +23,7 @@ _OVERRIDES: Mapping[str, Callable[[p.Written], Any]] = {
     "image": _image,
     "engine": p.one_of(ENGINES),
     "pull": p.one_of(PULL_POLICIES),
-    "pull_timeout": lambda written: parse_duration(p.text(written)),
+    "pull_timeout": duration,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from collector import ranges
 from collector.plans.configs import CONFIG, Configs, Translation
-from collector.plans.document import Value
+from collector.plans.document import Value, duration
 from collector.plans.expectations import read_expectation
 from collector.plans.model import DEFAULT_TIMEOUT, Runtime, Step
 from collector.plans.runtimes import read_runtime
@@ -14,7 +14,6 @@ from collector.plans.variants import Variant
 from workloads import parameters as p
 from workloads.catalogue import catalogue
 from workloads.spec import Workload
-from workloads.units import parse_duration
 
 _STEP_KEYS = (
     "workload",
@@ -82,7 +81,7 @@ def read_step(
         runtime=dataclasses.replace(runtime, environment={**translation.environment, **runtime.environment}),
         expect=tuple(read_expectation(value, workload, parameters) for value in expect),
         timeout=_timeout(keys.get("timeout"), parameters),
-        stall_timeout=keys["stall_timeout"].read(_duration) if "stall_timeout" in keys else None,
+        stall_timeout=keys["stall_timeout"].read(duration) if "stall_timeout" in keys else None,
         notes=translation.notes,
         variant=variant.name,
     )
@@ -90,16 +89,12 @@ def read_step(
 
 def _timeout(value: Value | None, parameters: Mapping[str, Any]) -> float:
     """A burn-in that is cut short has wasted its hours."""
-    duration = parameters["duration"] if isinstance(parameters.get("duration"), int | float) else 0
+    lasts = parameters["duration"] if isinstance(parameters.get("duration"), int | float) else 0
     if value is None:
-        return DEFAULT_TIMEOUT + duration
-    if (timeout := value.read(_duration)) <= duration:
-        raise value.error(f"must be longer than the step's duration of {duration:g} s")
+        return DEFAULT_TIMEOUT + lasts
+    if (timeout := value.read(duration)) <= lasts:
+        raise value.error(f"must be longer than the step's duration of {lasts:g} s")
     return timeout
-
-
-def _duration(written: p.Written) -> float:
-    return parse_duration(p.text(written))
 
 
 def _parameters(

@@ -90,8 +90,8 @@ def _combinations(matrix: Value) -> Iterator[Variant]:
         else:
             axes += [list(_axis(section, key, values)) for key, values in entries.entries().items()]
     if (count := math.prod(map(len, axes))) > _MOST_VARIANTS:
-        shown = count if count < 10**9 else "billions of"
-        raise matrix.error(f"has {shown} combinations, and an experiment may have {_MOST_VARIANTS}")
+        many = count if count < 10**9 else "billions of"
+        raise matrix.error(f"has {many} combinations, and an experiment may have {_MOST_VARIANTS}")
     for parts in itertools.product(*axes) if axes else ():
         runtimes = [runtime for part in parts for runtime in part.runtimes]
         yield Variant(

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from collector import ranges, wording
 from collector.model import Job, Measurement, Purpose, Run, RunKind, Stage, Verdict
 from collector.plans.model import Step
+from collector.plans.writing import written
 from collector.reports import charts
 from collector.reports.charts import Chart, Curve, Subject, Value
 from collector.reports.text import count
 from collector.verdicts.readings import collect, members
 from workloads.catalogue import catalogue
-from workloads.parameters import declared
 from workloads.spec import Better, Workload
 
 _MOST_CHARTS = 12
@@ -65,14 +65,7 @@ def of_step(run: Run, index: int) -> Results:
 
 
 def parameters(step: Step) -> dict[str, str]:
-    """As a plan would give them."""
-    workload = catalogue().get(step.workload)
-    known = declared(workload.parameters) if workload else {}
-    written = {
-        name: known[name].write(value) if name in known else str(value)
-        for name, value in step.parameters.items()
-    }
-    return {name: text for name, text in written.items() if text}
+    return written(step.workload, step.parameters)
 
 
 def _rows(jobs: Sequence[Job]) -> Iterator[Row]:

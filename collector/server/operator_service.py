@@ -41,13 +41,8 @@ class OperatorService(OperatorServiceServicer):
         role = _GRANTABLE.get(request.role)
         if role is None:
             await refuse(context, "the role must be join, viewer or operator")
-        ttl = (
-            request.ttl_seconds
-            if request.HasField("ttl_seconds")
-            else _JOIN_TTL
-            if role is Role.JOIN
-            else None
-        )
+        default_ttl = _JOIN_TTL if role is Role.JOIN else None
+        ttl = request.ttl_seconds if request.HasField("ttl_seconds") else default_ttl
         if ttl is not None and not 0 < ttl < math.inf:
             await refuse(context, "the time to live must be positive")
         if not request.name.isprintable() or len(request.name) > 100:

@@ -21,7 +21,6 @@ from collector.server.core import Core
 from collector.slurm.terms import on_site
 from collector.store.credentials import Role
 from rackproof.v1 import schedule_pb2 as pb
-from rackproof.v1.operator_pb2 import Verdict
 from rackproof.v1.schedule_pb2_grpc import ScheduleServiceServicer
 from workloads.parameters import unknown_name
 
@@ -174,7 +173,7 @@ def _shown(schedule: Schedule) -> pb.Schedule:
         problem=schedule.problem,
     )
     if last := schedule.last_run:
-        verdict = Verdict.Value(f"VERDICT_{last.verdict.name if last.verdict else 'UNSPECIFIED'}")
+        verdict = views.verdict(last.verdict)
         shown.last_run.CopyFrom(
             pb.Schedule.LastRun(
                 id=str(last.id), created_at=last.created_at, verdict=verdict, left_out=last.left_out

@@ -27,11 +27,6 @@ METRICS = (
     _metric("wait", "Traced time spent waiting for the last rank to reach a collective"),
     _metric("arrived_last", "How many traced collectives a rank was the last to reach", Unit.NUMBER),
 )
-_BY_NAME = {metric.name: metric for metric in METRICS}
-
-
-def metric(name: str) -> Metric | None:
-    return _BY_NAME.get(name)
 
 
 def measurements(
