@@ -1,23 +1,23 @@
-"""`collector compare`: finding the sides, and printing what came of it."""
+"""`collector compare`: finding the sides that its arguments name."""
 
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from collector import wording
 from collector.cli import runs
 from collector.cli.client import connect
+from collector.cli.comparison_table import print_comparison
 from collector.cli.documents import emit
 from collector.cli.options import Exit, Failure
-from collector.cli.terminal import Row, note, show, styled, table
+from collector.cli.terminal import note
 from collector.comparing import conclusion, judging, sides
-from collector.comparing.model import Comparison, Side
+from collector.comparing.model import Side
 from collector.model import Verdict
 from rackproof.v1 import operator_pb2 as pb
 from workloads.parameters import unknown_name
-from workloads.units import format_quantity
 
 _RUNS = re.compile(r"(?P<ids>\d{1,17}(?:[,-]\d{1,17})*)(?::(?P<variant>.+))?", re.ASCII)
 _MOST_RUNS = 200
@@ -128,50 +128,3 @@ def _narrowed(found: Sequence[Side], metrics: Sequence[str]) -> list[Side]:
         )
         for each in found
     ]
-
-
-def print_comparison(comparison: Comparison) -> None:
-    headings = [
-        "STEP",
-        "METRIC",
-        "AT",
-        "BASELINE",
-        "SIDE",
-        "VALUE",
-        "EFFECT",
-        "95% INTERVAL",
-        "REPEATS",
-        "CHANGE",
-    ]
-    show(*conclusion.sentences(comparison))
-    if comparison.differences:
-        show("", table(headings, _rows(comparison), right=["BASELINE", "VALUE", "EFFECT"]))
-    base = comparison.baseline.name
-    changes = [
-        f"From {base} to {name}: {', '.join(own) or 'no parameter or fingerprint differs'}."
-        for name, own in comparison.changes.items()
-    ]
-    if remarks := [*changes, *(f"Note: {text}." for text in comparison.notes)]:
-        show("", *remarks)
-
-
-def _rows(comparison: Comparison) -> Iterator[Row]:
-    before = None
-    for each in comparison.differences:
-        point = each.point
-        heading = [
-            "" if before and before.step == point.step else point.step,
-            point.metric,
-            wording.point(dict(point.labels)),
-            format_quantity(each.baseline, point.unit),
-        ]
-        yield [
-            *(heading if point != before else [""] * len(heading)),
-            each.side if len(comparison.tests) > 1 else "",
-            format_quantity(each.value, point.unit),
-            conclusion.signed(each.effect),
-            conclusion.interval(each),
-            " and ".join(map(str, dict.fromkeys(each.repeats))),
-            styled(each.change),
-        ]
-        before = point

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rich.text import Text
 
-from collector import ranges
+from collector import ranges, wording
 from collector.cli import prompts, terminal
 from collector.cli.options import Exit, Failure
 from collector.ssh.folding import INTERRUPTED, Command, Folding, Group
@@ -91,7 +91,7 @@ def _progress(folding: Folding) -> Iterator[Callable[[], None]]:
     def draw() -> None:
         if (count := len(folding.waiting)) and not prompts.asking.is_set():
             names = f": {ranges.fold(folding.waiting)}" if count <= 32 else ""
-            line = f"waiting for {_hosts(count)}{names}"[: console.width - 1]
+            line = f"waiting for {wording.count(count, 'host')}{names}"[: console.width - 1]
             print(f"\r\x1b[K{line}\r", end="", file=sys.stderr, flush=True)
 
     if not sys.stderr.isatty() or console.is_dumb_terminal:
@@ -101,10 +101,6 @@ def _progress(folding: Folding) -> Iterator[Callable[[], None]]:
         yield draw
     finally:
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
-
-
-def _hosts(count: int) -> str:
-    return f"{count} host{'s' * (count != 1)}"
 
 
 def _outcome(group: Group) -> str:
@@ -132,7 +128,7 @@ def _document(group: Group) -> dict[str, object]:
 def _show(group: Group) -> None:
     heading = Text(ranges.fold(group.names), "bold")
     if len(group.names) > 1:
-        heading.append(f" ({_hosts(len(group.names))})")
+        heading.append(f" ({len(group.names)} hosts)")
     if group.status != 0:
         heading.append(f": {terminal.harmless(group.error or f'exit {group.status}')}", "red")
     terminal.console().print(heading, soft_wrap=True)

@@ -38,6 +38,11 @@ def _describe(file: ReadFilesResponse) -> Document:
     }
 
 
+def place_of(file: ReadFilesResponse) -> PurePosixPath:
+    """Where an artifact is saved. `traces.captures` tells jobs apart by these folders."""
+    return PurePosixPath(f"step-{file.step}-{file.workload}/job-{file.job}/{file.node}/{file.name}")
+
+
 def logs(stub: OperatorServiceStub, run_id: str, nodes: str | None, *, as_json: bool) -> None:
     files = _files(stub, ReadFilesRequest(id=run_id, kind=ReadFilesRequest.KIND_LOGS, nodes=nodes))
     if as_json:
@@ -62,7 +67,7 @@ def artifacts(stub: OperatorServiceStub, run_id: str, nodes: str | None, out: Pa
     for file, data in _files(
         stub, ReadFilesRequest(id=run_id, kind=ReadFilesRequest.KIND_ARTIFACTS, nodes=nodes)
     ):
-        relative = PurePosixPath(f"step-{file.step}-{file.workload}/job-{file.job}/{file.node}/{file.name}")
+        relative = place_of(file)
         if ".." in relative.parts:
             raise Failure(f"refusing to write {relative} outside {out}")
         path = out / relative

@@ -1,75 +1,35 @@
 """Writing out the configuration for Prometheus, Alertmanager, Grafana and nginx."""
 
+import dataclasses
+import json
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from collector.cli.options import Failure, Json
-
-if TYPE_CHECKING:
-    from collector.cli.generated_folder import Fate
-    from collector.cli.monitoring_files import Settings
-    from collector.cli.monitoring_nginx import Proxy
-
-app = typer.Typer(rich_markup_mode=None)
+from collector import wording
+from collector.cli import monitoring_certificate, monitoring_files
+from collector.cli.generated_folder import Fate, GeneratedFolder
+from collector.cli.monitoring_certificate import CHAIN, KEY
+from collector.cli.monitoring_files import ALERTMANAGER, PASSWORD, Settings
+from collector.cli.monitoring_nginx import OVERRIDE, TLS, Proxy, Runner, is_address
+from collector.cli.options import Failure
+from collector.cli.terminal import show
 
 
-@app.command()
-def monitoring(
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write them.")],
-    target: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="The collector's --http address. At first, 127.0.0.1:7480."),
-    ] = None,
-    webhook: Annotated[str | None, typer.Option(metavar="URL", help="Where to send alerts.")] = None,
-    runbook_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Where you serve runbook.html, if Prometheus does not.")
-    ] = None,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace files that you have edited, keeping them as NAME.old.")
-    ] = False,
-    as_json: Json = False,
-    domain: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Have nginx serve Grafana and the fleet page at https://NAME/."),
-    ] = None,
-    nginx: Annotated[
-        str | None,
-        typer.Option(metavar="compose|host", help="Whether nginx runs in Compose (at first) or on the host."),
-    ] = None,
-) -> None:
-    """Write the files that set up Prometheus, Alertmanager, Grafana and, with --domain, nginx.
-
-    Run it again after an upgrade: it remembers its options, and keeps the files that you have edited.
-    """
-    import dataclasses
-    import json
-
-    from collector.cli import monitoring_certificate, monitoring_files
-    from collector.cli.generated_folder import GeneratedFolder
-    from collector.cli.monitoring_nginx import TLS
-
-    options = {
-        "target": target,
-        "webhook": webhook,
-        "runbook_url": runbook_url,
-        "domain": domain,
-        "nginx": nginx,
-    }
+def write(out: Path, options: Mapping[str, str | None], *, force: bool, as_json: bool) -> None:
+    """An option that is None stays as it was the last time."""
     try:
         folder = GeneratedFolder(out.expanduser().absolute())
         chosen = {
             name: folder.settings.get(name, "") if text is None else text for name, text in options.items()
         }
-        settings = monitoring_files.Settings.checked(**chosen)
+        settings = Settings.checked(**chosen)
         proxy = settings.proxy(folder.path)
-        if nginx and not proxy:
+        if options["nginx"] and not proxy:
             raise ValueError("--nginx needs --domain NAME, the name by which people will reach this host")
         texts = monitoring_files.render(settings) | (proxy.render(settings.target) if proxy else {})
         fates = folder.write(texts, dataclasses.asdict(settings), force=force)
-        fates[".env"] = folder.add_secret(".env", monitoring_files.PASSWORD, monitoring_files.new_password())
+        fates[".env"] = folder.add_secret(".env", PASSWORD, monitoring_files.new_password())
         if proxy:
             fates[TLS] = monitoring_certificate.provide(folder.path / TLS, proxy.domain)
     except ValueError as error:
@@ -84,13 +44,7 @@ def monitoring(
         _describe(folder.path, settings, fates, had_proxy=bool(folder.settings.get("domain")))
 
 
-def _describe(folder: Path, settings: "Settings", fates: "dict[str, Fate]", *, had_proxy: bool) -> None:
-    from collector import wording
-    from collector.cli.generated_folder import Fate
-    from collector.cli.monitoring_files import ALERTMANAGER, PASSWORD
-    from collector.cli.monitoring_nginx import OVERRIDE, TLS
-    from collector.cli.terminal import show
-
+def _describe(folder: Path, settings: Settings, fates: dict[str, Fate], *, had_proxy: bool) -> None:
     secrets = (".env", TLS)
     public = {name: fate for name, fate in fates.items() if name not in secrets}
     changed = sum(fate not in (Fate.UNCHANGED, Fate.KEPT) for fate in public.values())
@@ -137,11 +91,7 @@ def _describe(folder: Path, settings: "Settings", fates: "dict[str, Fate]", *, h
     )
 
 
-def _advice(proxy: "Proxy", certificate: "Fate") -> list[str]:
-    from collector.cli.generated_folder import Fate
-    from collector.cli.monitoring_certificate import CHAIN, KEY
-    from collector.cli.monitoring_nginx import TLS, Runner, is_address
-
+def _advice(proxy: Proxy, certificate: Fate) -> list[str]:
     lines = []
     if proxy.runner is Runner.HOST:
         lines += ["", "nginx publishes any Grafana on port 3000. If it is your own, it must ask for a login."]

@@ -52,7 +52,7 @@ def diagnose(
     as_json: Json = False,
 ) -> None:
     """Isolate slow, crashing and hanging nodes in rounds of pairs."""
-    from collector.cli import repair, runs
+    from collector.cli import repair, starting
     from collector.cli.slurm import slurm_options
     from rackproof.v1.fleet_pb2 import DiagnoseRequest
     from rackproof.v1.operator_pb2 import ScheduleRequest
@@ -64,10 +64,10 @@ def diagnose(
         schedule=ScheduleRequest(
             workload=workload, nodes=nodes, ranks_per_node=ranks_per_node, settings=settings, slurm=options
         ),
-        topology=None if topology is None else runs.read_file(topology, "topology"),
+        topology=None if topology is None else starting.read_file(topology, "topology"),
         switch_label=switch_label,
     )
-    runs.attach_configs(request.schedule)
+    starting.attach_configs(request.schedule)
     raise typer.Exit(repair.diagnose(config, request, as_json=as_json))
 
 

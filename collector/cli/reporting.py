@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import grpc
 
@@ -12,6 +12,7 @@ from collector import wording
 from collector.cli import answers, documents, runs
 from collector.cli.client import connect
 from collector.cli.documents import Document, emit
+from collector.cli.files import place_of
 from collector.cli.options import Failure
 from collector.cli.terminal import note, show
 from collector.comparing import conclusion, sides
@@ -131,9 +132,7 @@ def save_traces(stub: OperatorServiceStub, run: pb.Run, out: Path) -> int:
         folders[variant] = f"{name}-{len(folders)}" if name in folders.values() else name
     saved = set()
     for piece in _artifacts(stub, run):
-        relative = PurePosixPath(
-            f"step-{piece.step}-{piece.workload}/job-{piece.job}/{piece.node}/{piece.name}"
-        )
+        relative = place_of(piece)
         if not is_candidate(relative.name) or any(part.startswith(".") for part in relative.parts):
             continue
         if piece.missing_bytes:

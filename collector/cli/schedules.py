@@ -10,11 +10,11 @@ from pathlib import Path
 from rich.text import Text
 
 from collector import wording
-from collector.cli import documents, runs, slurm
+from collector.cli import documents, slurm, starting
 from collector.cli.client import TIMEOUT, open_channel
 from collector.cli.documents import Document, emit, word
 from collector.cli.options import Exit, Failure
-from collector.cli.report import print_dry_run
+from collector.cli.run_tables import print_dry_run
 from collector.cli.terminal import Row, note, show, styled, table
 from collector.scheduling.cron import DEFAULT_ZONE, Cron
 from rackproof.v1 import schedule_pb2 as pb
@@ -78,7 +78,7 @@ def _check_locally(request: pb.CreateScheduleRequest) -> None:
         Cron.parse(request.cron, request.timezone or DEFAULT_ZONE, time.time())
     except ValueError as error:
         raise Failure(str(error)) from None
-    runs.check_locally(request.run)
+    starting.check_locally(request.run)
 
 
 def list_schedules(config: Path | None, *, as_json: bool) -> None:

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from collector.cli.options import Failure
-from collector.cli.traces import app
+from collector.cli.trace_commands import app
 from tests.lab.traces import ALL_REDUCE, BASE, document, kernel, launched, write, write_job
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 # Not `main`, whose defaults come from the environment.
 _PRELOAD = (
     "typer",
-    "collector.cli.runs",
+    "collector.cli.starting",
     "collector.cli.fleet",
     "collector.plans.loader",
     "collector.cli.repair",

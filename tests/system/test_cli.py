@@ -3,13 +3,16 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import typer
 
+from collector.cli.main import app
 from tests.lab.cluster import BIN, reasons, verdicts, wait_for
 
 
@@ -189,10 +192,13 @@ def test_an_absent_collector_exits_4_but_a_wrong_plan_is_still_refused(cluster):
     assert "plan.yaml:1" in cluster.cli("schedule", cluster.plan("step: []"), expect=2).stderr
 
 
-def test_help_loads_nothing_heavy():
+def test_help_lists_every_command_and_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", BIN / "collector", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
 
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in loaded
     assert not loaded & {"grpc", "sqlalchemy", "cryptography", "yaml", "torch"}
+    listed = re.findall(r"^  (\w+)  ", done.stdout, re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands)
+    assert listed[:2] == ["demo", "serve"] and "...\n" not in done.stdout.partition("\n")[2]

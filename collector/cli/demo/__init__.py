@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from collector import wording
-from collector.cli import runs
+from collector.cli import runs, starting
 from collector.cli.client import TIMEOUT, connect
 from collector.cli.demo.cluster import LocalCluster, local_cluster
 from collector.cli.options import Exit, Failure
@@ -57,7 +57,7 @@ def _paced(rate: int) -> dict[str, str]:
 
 
 def _run(cluster: LocalCluster, *, whole: bool) -> pb.Run:
-    request = pb.ScheduleRequest(plan=runs.read_file(str(_HERE / "plan.yaml"), "plan"))
+    request = pb.ScheduleRequest(plan=starting.read_file(str(_HERE / "plan.yaml"), "plan"))
     with connect(cluster.config) as stub:
         run = stub.Schedule(request, timeout=TIMEOUT).run
         follow(stub, run)

@@ -1,4 +1,4 @@
-"""A run, for people to read."""
+"""A run, for a terminal."""
 
 import json
 import statistics
@@ -14,7 +14,7 @@ from collector.cli.documents import word
 from collector.cli.terminal import Row, harmless, show, styled, table, when
 from rackproof.v1 import common_pb2
 from rackproof.v1 import operator_pb2 as pb
-from workloads.parameters import declared, restore
+from workloads.parameters import declared
 from workloads.units import format_quantity
 
 # With more groups than this, a point is given as its lowest, median and highest value.
@@ -41,7 +41,7 @@ def print_run(run: pb.Run, *, everything: bool = False) -> None:
 
 
 def _print_experiment(run: pb.Run) -> None:
-    from collector.cli.compare import print_comparison
+    from collector.cli.comparison_table import print_comparison
     from collector.comparing.sides import of_experiment
 
     show(_title(run), "")
@@ -111,15 +111,13 @@ def print_dry_run(run: pb.Run) -> None:
 
 
 def _parameters(step: pb.Step) -> str:
+    from collector.plans.writing import written
     from workloads.catalogue import catalogue
 
-    values = json.loads(step.parameters)
-    workload = catalogue().get(step.workload)
+    values, workload = json.loads(step.parameters), catalogue().get(step.workload)
     if workload is None or values.keys() != declared(workload.parameters).keys():
         return step.parameters
-    typed = restore(workload.parameters, values)
-    written = {name: parameter.write(getattr(typed, name)) for name, parameter in declared(typed).items()}
-    return " ".join(f"{name}={text}" for name, text in written.items() if text)
+    return " ".join(f"{name}={text}" for name, text in written(step.workload, values).items())
 
 
 def _title(run: pb.Run) -> Text:
