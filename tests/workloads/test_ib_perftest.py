@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.lab import needs
-from workloads.ib.output import Row, decode, parse
+from workloads.ib.output import Row, parse
+from workloads.logs.decoding import decode
 from workloads.rank.errors import LinkFailed, PeerLost, Unprepared
 
 MIB = 2**20

@@ -10,7 +10,7 @@ from workloads.ib.devices import Port
 from workloads.ib.gpus import Gpu
 from workloads.ib.offer import Route
 from workloads.ib.perftest import Program
-from workloads.ib.process import allowed_among
+from workloads.ib.sysfs import allowed_among
 from workloads.rank.errors import NotApplicable, Unprepared
 from workloads.spec import Node
 from workloads.units import format_size

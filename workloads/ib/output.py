@@ -8,12 +8,9 @@ from dataclasses import dataclass, field
 
 from workloads.ib.symptoms import PROGRAM, SAME_OPTIONS, find_failure, mentions_failure
 from workloads.logs import lines
-from workloads.logs.decoding import decode
 from workloads.logs.lines import Line
 from workloads.logs.results import check_rows
 from workloads.rank.errors import WorkloadError
-
-__all__ = ["Output", "Row", "Table", "decode", "parse"]
 
 # Releases before 24.07 label MiB as MB.
 _BANDWIDTH_UNITS = {"MB/sec": 2**20, "MiB/sec": 2**20, "Gb/sec": 1e9 / 8}
@@ -72,8 +69,6 @@ class Table:
 
 @dataclass
 class Output:
-    test: str | None = None
-    """The first test that the log names."""
     tables: list[Table] = field(default_factory=list)
     failure: WorkloadError | None = None
     failures: dict[str, WorkloadError] = field(default_factory=dict)
@@ -104,13 +99,11 @@ def parse(text: str) -> Output:
             errors.append(line)
         if program := PROGRAM.search(line.text):
             programs[line.source] = program[1]
-            output.test = output.test or program[1]
             in_cycles = bool(_ASKS_FOR_CYCLES.match(line.text, program.end()))
         if begun := _begin(line, table, programs):
             begun.in_cycles = in_cycles
             current[line.source] = begun
             output.tables.append(begun)
-            output.test = output.test or begun.test
             _take(begun, line)
         elif table:
             before = len(table.rows)

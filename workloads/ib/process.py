@@ -11,7 +11,8 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from workloads.ib.output import decode
+from workloads.ib.sysfs import allowed_among
+from workloads.logs.decoding import decode
 
 _LISTEN = "0A"
 _SECONDS_TO_DIE = 5.0
@@ -84,15 +85,6 @@ def held_port() -> Iterator[int]:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("", 0))
         yield holder.getsockname()[1]
-
-
-def allowed_among(cpus: str) -> set[int]:
-    """Those of a list such as `0-31,64-95` that this process may run on."""
-    listed: set[int] = set()
-    for span in filter(None, cpus.split(",")):
-        first, _, last = span.partition("-")
-        listed.update(range(int(first), int(last or first) + 1))
-    return listed & os.sched_getaffinity(0)
 
 
 @contextlib.contextmanager

@@ -7,12 +7,12 @@ import subprocess
 from pathlib import Path
 
 from workloads.nccl_tests import Parameters
+from workloads.nccl_tests.environment import VISIBILITY_VARIABLES
 from workloads.nccl_tests.invocations import binary_name
 from workloads.nccl_tests.slurm import is_slurm
 from workloads.rank.errors import NotApplicable, Unprepared
 from workloads.spec import Node, Readiness
 
-_VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 # A first start from a network file system has hundreds of megabytes of libraries to load.
 _ANSWER_SECONDS = 120
 
@@ -37,10 +37,10 @@ def _ranks(node: Node, parameters: Parameters) -> int:
     if not node.expected_gpus:
         why = "its agent runs with --gpus 0" if node.expected_gpus == 0 else "it has no GPU"
         raise NotApplicable(f"{why}, and nccl-tests runs only on GPUs. `collective` also runs on the CPU.")
-    lists = [os.environ[name] for name in _VISIBILITY_VARIABLES if name in os.environ]
+    lists = [os.environ[name] for name in VISIBILITY_VARIABLES if name in os.environ]
     gpus = min([node.expected_gpus, *(len(re.findall(r"[^, ]+", listed)) for listed in lists)])
     if not gpus:
-        raise Unprepared(f"its GPUs are hidden. Check {', '.join(_VISIBILITY_VARIABLES)}.")
+        raise Unprepared(f"its GPUs are hidden. Check {', '.join(VISIBILITY_VARIABLES)}.")
     if node.ranks and node.ranks > gpus:
         raise Unprepared(f"the plan asks for {node.ranks} ranks per node, and this node has {gpus} GPUs.")
     return node.ranks or gpus

@@ -20,7 +20,7 @@ K = TypeVar("K")
 
 # A failure of one tier brings about those of the later ones on other ranks.
 _TIERS = ((Degraded, Unprepared, WrongValues, WorkloadError), (LinkFailed,), (Incomplete,), (PeerLost,))
-KINDS = {kind.cause: kind for tier in _TIERS for kind in tier}
+_KINDS = {kind.cause: kind for tier in _TIERS for kind in tier}
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE)
 _OF_THE_GPU = re.compile(r"(CUDA|Cuda|HIP) failure|unhandled (cuda|hip) error|Memory access fault by GPU")
 
@@ -70,4 +70,4 @@ def packed(error: WorkloadError | None) -> list[str] | None:
 
 
 def unpacked(fields: list[str] | None) -> WorkloadError | None:
-    return KINDS[fields[0]](fields[1]) if fields else None
+    return _KINDS[fields[0]](fields[1]) if fields else None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 _PER_NODE = ("NCCL_", "RCCL_", "CUDA_", "HIP_", "HSA_", "ROCR_", "UCX_", "FI_", "GLOO_", "RACKPROOF_")
 _LAUNCHERS_OWN = ("OMPI_", "OPAL_", "PRTE_", "PMIX_", "PMI_", "SLURM")
-_GRANTED_BY_SLURM = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
+VISIBILITY_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 # Under the names of Open MPI 4 and 5. As variables, they give way to the operator's arguments.
 _MPIRUN_DEFAULTS = {
     # One core for each rank starves NCCL's proxy threads, and NCCL pins itself near its GPU.
@@ -23,7 +23,8 @@ def for_launcher(own: Mapping[str, str]) -> dict[str, str]:
 
 def for_rank(own: Mapping[str, str], launched: Mapping[str, str]) -> dict[str, str]:
     """`own` is the environment of this node's driver, and `launched` what the launcher gave the rank."""
-    kept = {n: v for n, v in launched.items() if n.startswith(_LAUNCHERS_OWN) or n in _GRANTED_BY_SLURM}
+    # Slurm says by the visibility variables which GPUs it has granted.
+    kept = {n: v for n, v in launched.items() if n.startswith(_LAUNCHERS_OWN) or n in VISIBILITY_VARIABLES}
     environment = {**launched, **own, **kept}
     # Open MPI tries every interface, and hangs on one such as docker0 that has one address on all hosts.
     chosen = any(name.startswith("OMPI_MCA_btl_tcp_if_") for name in environment)

@@ -18,6 +18,7 @@ from workloads.nccl_tests.tail import Tail
 from workloads.nccl_tests.wire import LONGEST_MESSAGE, Message, Wire
 from workloads.rank.context import Rank
 from workloads.rank.errors import PeerLost, WorkloadError
+from workloads.rank.launcher import is_suspended
 
 PROBE = "probe"
 """The name of a launch that runs no binary. The others go by the number of their invocation."""
@@ -127,7 +128,7 @@ class Host:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             self._read_everything()
-            stopped = next((process for process in self._processes if _is_stopped(process.pid)), None)
+            stopped = next((each for each in self._processes if each.pid and is_suspended(each.pid)), None)
             if stopped and self._rank.activity.waiting:
                 self._rank.working(f"{stopped.name} was stopped by a signal")
             elif not stopped and not self._rank.activity.waiting:
@@ -174,10 +175,3 @@ def _write_starter() -> None:
     libraries = [f"{name}={os.environ[name]}" for name in ["LD_LIBRARY_PATH"] if name in os.environ]
     command = ["env", *libraries, sys.executable, "-I", "-S", shim.__file__, str(Path.cwd())]
     Path(STARTER).write_text(f'exec {shlex.join(command)} "$@"\n')
-
-
-def _is_stopped(pid: int | None) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] in (b"T", b"t")
-    except (OSError, IndexError):
-        return False

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from workloads.logs.results import UNKNOWN, LoggedJob, Value
-from workloads.nccl_tests.output import Row, Sweep, parse
+from workloads.nccl_tests.output import parse
+from workloads.nccl_tests.sweep import Sweep
+from workloads.nccl_tests.table import Row
 
 # With fewer, two healthy nodes can print the very same figures.
 _ROWS_THAT_IDENTIFY = 8

@@ -7,11 +7,9 @@ from workloads.logs import lines
 from workloads.logs.lines import Line
 from workloads.logs.results import check_rows
 from workloads.nccl_tests import identify, table
-from workloads.nccl_tests.symptoms import Symptom, Voice, explain, find_cause, read_symptom
-from workloads.nccl_tests.table import Header, Row
-from workloads.rank.errors import Degraded, LinkFailed, WorkloadError, WrongValues
-
-__all__ = ["Parser", "Row", "Sweep", "parse"]
+from workloads.nccl_tests.sweep import Sweep
+from workloads.nccl_tests.symptoms import Symptom, Voice, read_symptom
+from workloads.nccl_tests.table import Row
 
 _OPENINGS = (
     re.compile(r"[nr]ccl-tests version "),
@@ -20,82 +18,12 @@ _OPENINGS = (
     re.compile(r"Using devices$"),
 )
 _TABLE, _FOOTER = len(_OPENINGS), len(_OPENINGS) + 1
-_RANK = re.compile(
-    r"\bRank +(\d{1,7})(?: Group +(\d{1,7}))?(?: Pid +\d+)? on +(\S+) device +\d+ \[\S+\] *(.*)"
-)
+_RANK = re.compile(r"\bRank +(\d{1,7})(?: Group +(\d{1,7}))?(?: Pid +\d+)? on +(\S+) device +\d+ \[\S+\]")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*: (\d{1,20}) ?(OK|FAILED)?")
 _TOO_SLOW = re.compile(r"Avg bus bandwidth\s*: (\S+) FAILED")
 _LIBRARY_LOG = re.compile(r"(?:\[\d{4}-[\d :.-]+\] )?(?<!\S)(\S*):\d+:\d+ \[-?\d+\] .*|[NR]CCL version .*")
-_VERSION = re.compile(r"\b([NR]CCL) version(?: +:)? (\d[\w.+-]*)")
 _REST_OF_A_CELL = re.compile(r"\.?\d")
 _MOST_SYMPTOMS = 1000
-
-
-@dataclass
-class Sweep:
-    """One run of one program."""
-
-    rows: list[Row] = field(default_factory=list)
-    """As printed, with repeats and those of size 0."""
-    rejected: list[str] = field(default_factory=list)
-    """For each row that is no measurement, its line and the reason."""
-    ranks: dict[int, str] = field(default_factory=dict)
-    """The host of each rank that is listed."""
-    groups: set[int] = field(default_factory=set)
-    """More than one if NCCL_TESTS_SPLIT divided the ranks."""
-    gpus: set[str] = field(default_factory=set)
-    library: str | None = None
-    """Such as `NCCL 2.26.2+cuda12.6`."""
-    finished: bool = False
-    """Whether it printed its footer."""
-    mixed: bool = False
-    """Whether another sweep printed at the same time, untagged, so that rows may be the other's."""
-    recognised: bool = False
-    """False while all its lines could be those of any other program."""
-    header: Header | None = None
-    declared: str | None = None
-    mentioned: str | None = None
-    out_of_bounds: bool = False
-    average_too_low: str | None = None
-    symptoms: list[Symptom] = field(default_factory=list)
-
-    @property
-    def world_size(self) -> int | None:
-        return max(self.ranks) + 1 if self.ranks else None
-
-    @property
-    def hosts(self) -> list[str]:
-        return list(dict.fromkeys(host for _, host in sorted(self.ranks.items())))
-
-    @property
-    def op(self) -> str | None:
-        """As `collective` names it; None if the log neither says nor shows which it is."""
-        if self.declared or not self.rows:
-            return self.declared or self.mentioned
-        ranks = self.world_size if len(self.groups) < 2 else None
-        found = identify.candidates(self.header or table.USUAL_HEADER, self.rows, ranks)
-        return identify.choose(found, self.mentioned)
-
-    @property
-    def cause(self) -> Symptom | None:
-        """The line that best explains a failure or a hang. A sweep that passes may have one too."""
-        return find_cause(self.symptoms)
-
-    @property
-    def failure(self) -> WorkloadError | None:
-        """A sweep that was merely cut short has none, and is not `finished` either."""
-        wrong = sorted({row.size for row in self.rows if row.wrong})
-        if wrong:
-            return WrongValues(f"Values were wrong at {len(wrong)} of the sizes, first at {wrong[0]} bytes.")
-        if self.out_of_bounds:
-            return WrongValues("Values were out of bounds.")
-        if self.average_too_low:
-            return Degraded(
-                f"The average bus bandwidth, {self.average_too_low} GB/s, is below the test's limit."
-            )
-        error = explain(cause) if (cause := self.cause) else None
-        fatal = any(symptom.voice is not Voice.WARNING for symptom in self.symptoms)
-        return error if fatal or (isinstance(error, LinkFailed) and not self.finished) else None
 
 
 @dataclass
@@ -132,9 +60,6 @@ class Parser:
         rows = self._take_row(line, log)
         if "CCL INFO" not in text and (symptom := read_symptom(line.whole)):
             self._take_symptom(line, symptom)
-        elif (version := _VERSION.search(text)) and line.ended and (stream := self._nearest(line)):
-            if stream.stage != _FOOTER:
-                stream.sweeps[-1].library = f"{version[1]} {version[2]}"
         elif rows is None and not log:
             self._take_comment(line)
         return rows or []
@@ -152,7 +77,6 @@ class Parser:
             sweep = self._enter(line, _TABLE - 1, repeats=not again).sweeps[-1]
             sweep.ranks[number] = rank[3]
             sweep.groups.add(int(rank[2] or 0))
-            sweep.gpus.update([rank[4]] if rank[4] and line.ended else [])
         elif banner := table.read_banner(text):
             self._enter(line, _TABLE - 1, repeats=True, recognised=False).banner = banner
         elif header := table.read_header(text, stream.banner if stream else ()):

@@ -3,7 +3,9 @@
 from workloads.collective.bandwidth import bus_bandwidth
 from workloads.nccl_tests import Parameters
 from workloads.nccl_tests.invocations import Invocation, binary_name
-from workloads.nccl_tests.output import Parser, Row, Sweep
+from workloads.nccl_tests.output import Parser
+from workloads.nccl_tests.sweep import Sweep
+from workloads.nccl_tests.table import Row
 from workloads.rank.context import Rank
 from workloads.rank.errors import Incomplete, Unprepared, WorkloadError, WrongValues
 from workloads.units import format_size
