@@ -12,7 +12,7 @@ from torch import nn
 
 from tests.lab.cluster import reasons, values, verdicts
 from tests.workloads.test_dlrm_criteo import clicks, lines, write_days
-from workloads.logs import mllog
+from workloads.training.dlrm.logs import read as read_log
 from workloads.training.dlrm.model import Model
 from workloads.training.dlrm.placement import place
 from workloads.training.dlrm.presets import PRESETS
@@ -111,7 +111,7 @@ def test_tiny_learns_what_its_data_allows_and_mlperfs_checker_accepts_its_log(fl
     log = artifacts(fleet, run, tmp_path)["mlperf.log"]
     assert accepted(log)
     assert '"key": "submission_division", "value": "open"' in log.read_text()
-    [imported] = mllog.read(log.read_text())
+    [imported] = read_log(log.read_text())
     assert {value.metric: value.value for value in imported.values}.keys() >= {"auc", "time_to_target"}
     log.write_text(re.sub(r'("eval_accuracy", "value": )0\.8', r"\g<1>0.7", log.read_text()))
     assert not accepted(log)

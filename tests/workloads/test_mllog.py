@@ -10,7 +10,7 @@ from tests.collector.test_imports import dry_run
 from tests.lab import needs
 from tests.lab.cluster import values
 from tests.lab.tool_logs import KEEPINGS, nccl_log
-from workloads.logs.mllog import read
+from workloads.training.dlrm.logs import read
 
 
 def log(start=1000, *, benchmark="dlrm", auc=0.81, status="success"):

@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
+from workloads.ib import sysfs
 from workloads.node import naming
 from workloads.rank import device as accelerators
 from workloads.rank.context import Rank
@@ -29,7 +29,7 @@ def check(node: Node, wanted: Sequence[str]) -> Readiness:
     if ready.accelerator == "cpu":
         found = [Device(f"cpu{index}", index) for index in range(ready.ranks)]
     else:
-        addresses = [naming.address_of(index) for index in range(torch.cuda.device_count())]
+        addresses = naming.visible_addresses()
         names = naming.names(addresses, naming.ROOT)
         found = [Device(name, index, addresses[index]) for index, name in enumerate(names)]
         found.sort(key=lambda device: device.address)
@@ -63,8 +63,6 @@ def claim(rank: Rank) -> tuple[str, torch.device]:
 
 def _move_near(address: str) -> None:
     """Host buffers land beside the CPU that asks for them, and the far socket slows a healthy GPU."""
-    with contextlib.suppress(OSError):
-        spans = re.findall(r"(\d+)(?:-(\d+))?", (naming.folder_of(address) / "local_cpulist").read_text())
-        near = {cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1)}
-        if allowed := near & os.sched_getaffinity(0):
+    with contextlib.suppress(OSError, ValueError):
+        if allowed := sysfs.allowed_among(sysfs.read(naming.folder_of(address) / "local_cpulist")):
             os.sched_setaffinity(0, allowed)

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from workloads.ib.gpus import read_gpus
+from workloads.rank.context import Rank
 from workloads.rank.errors import Unprepared
 
 ROOT = Path("/")
@@ -21,6 +22,17 @@ def names(addresses: Sequence[str], root: Path) -> list[str]:
         partition = f"p{addresses[:index].count(address)}" if addresses.count(address) > 1 else ""
         found.append(on_bus[address] + partition if address in on_bus else f"cuda{index}")
     return found
+
+
+def device_name(rank: Rank, device: torch.device) -> str:
+    return (
+        f"cpu{rank.local_index}" if device.type == "cpu" else names(visible_addresses(), ROOT)[device.index]
+    )
+
+
+def visible_addresses() -> list[str]:
+    """In torch's order."""
+    return [address_of(index) for index in range(torch.cuda.device_count())]
 
 
 def folder_of(address: str) -> Path:

@@ -53,7 +53,7 @@ def report(
     # Only the slowest host's GPU starves. The others queue work while they wait for it, and then run that
     # without a gap, so a host that is 2% slower could read twice as slow.
     metric = "rough_compute_time" if any(starved) else "compute_time"
-    name = device_name(rank, device)
+    name = naming.device_name(rank, device)
     rank.measure(metric, compute_time, {"device": name}, devices={rank.member.node: name})
     if rank.index != 0:
         return
@@ -75,19 +75,11 @@ def report(
     rank.measure("initial_loss", history.losses[0])
 
     steps = zip(range(1, len(history.losses) + 1), history.losses, history.step_times, strict=True)
-    _save(rank, "steps.csv", ["step", "loss", "step_time_seconds"], steps)
+    save_table(rank, "steps.csv", ["step", "loss", "step_time_seconds"], steps)
     ranks = zip(range(rank.world_size), compute_times, map(int, memories), strict=True)
-    _save(rank, "ranks.csv", ["rank", "compute_time_seconds", "peak_memory_bytes"], ranks)
+    save_table(rank, "ranks.csv", ["rank", "compute_time_seconds", "peak_memory_bytes"], ranks)
     if rank.world_size > 1:
         print(_slowest(rank, compute_times))
-
-
-def device_name(rank: Rank, device: torch.device) -> str:
-    """As the probes and `gemm` call it."""
-    if device.type == "cpu":
-        return f"cpu{rank.local_index}"
-    addresses = [naming.address_of(index) for index in range(torch.cuda.device_count())]
-    return naming.names(addresses, naming.ROOT)[device.index]
 
 
 def _peak_memory(device: torch.device) -> int:
@@ -105,7 +97,7 @@ def _slowest(rank: Rank, times: Sequence[float]) -> str:
     )
 
 
-def _save(rank: Rank, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def save_table(rank: Rank, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with Path(name).open("w", newline="") as file:
         csv.writer(file).writerows([header, *rows])
     rank.artifact(Path(name))

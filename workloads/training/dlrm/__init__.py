@@ -93,7 +93,7 @@ DLRM = Workload(
     program="workloads.training.dlrm.program:run",
     check="workloads.training.dlrm.program:check",
     labels=LABELS,
-    log_reader="workloads.logs.mllog:read",
+    log_reader="workloads.training.dlrm.logs:read",
     # `backward` imports the second at its first use, which would count towards time_to_target.
     preload=("torch", "torch.fx.experimental.symbolic_shapes", "workloads.training.dlrm.program"),
 )

@@ -77,11 +77,8 @@ def _oneccl_version(backend: str) -> str | None:
         return None
     try:
         return load_oneccl()
-    except (
-        ImportError,
-        OSError,
-        RuntimeError,
-    ) as error:  # Bindings load only in the torch they were built for.
+    except (ImportError, OSError, RuntimeError) as error:
+        # Bindings load only in the torch they were built for.
         if backend == "oneccl":
             raise Unprepared(
                 f"oneCCL cannot be used: {error}. Install the oneccl_bind_pt that matches torch "

@@ -1,7 +1,6 @@
 """Following one rank's training, by what TorchTitan logs."""
 
 import contextlib
-import csv
 import faulthandler
 import logging
 import math
@@ -11,7 +10,6 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +20,7 @@ from workloads.rank.context import Rank
 from workloads.rank.distributed import gather
 from workloads.rank.errors import Unprepared
 from workloads.training.profiling import Profiler
+from workloads.training.report import save_table
 from workloads.training.torchtitan import Parameters, output
 from workloads.training.torchtitan.origin import Origin
 from workloads.training.torchtitan.output import Step
@@ -167,9 +166,8 @@ class Follower:
             *([Value("peak_memory", self._memory)] if self._memory > 0 else []),
         ):
             self._rank.measure(value.metric, value.value)
-        with Path("steps.csv").open("w", newline="") as file:
-            table = csv.writer(file)
-            table.writerow(["step", "loss", "step_time_seconds", "tokens_per_second"])
-            for step, loss, seconds in zip(self.steps, self._losses, self._seconds, strict=True):
-                table.writerow([step.number, loss, seconds, step.tokens_per_second])
-        self._rank.artifact(Path("steps.csv"))
+        rows = [
+            (step.number, loss, seconds, step.tokens_per_second)
+            for step, loss, seconds in zip(self.steps, self._losses, self._seconds, strict=True)
+        ]
+        save_table(self._rank, "steps.csv", ["step", "loss", "step_time_seconds", "tokens_per_second"], rows)

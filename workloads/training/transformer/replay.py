@@ -14,11 +14,11 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from workloads.node.naming import device_name
 from workloads.rank.context import Rank
 from workloads.rank.device import claim
 from workloads.rank.errors import Incomplete, Miscomputed, WorkloadError, WrongValues
 from workloads.training import blame
-from workloads.training.report import device_name
 from workloads.training.transformer import Parameters
 from workloads.training.transformer.parallel import ALONE
 from workloads.training.transformer.trainee import Ranker
