@@ -65,9 +65,6 @@ class Prometheus(_Server):
     def query(self, expression):
         return self.api("query", query=expression)["result"]
 
-    def query_range(self, expression, start, end, step=1):
-        return self.api("query_range", query=expression, start=start, end=end, step=step)["result"]
-
 
 class Alertmanager(_Server):
     def __init__(self, cluster, config):
