@@ -66,11 +66,12 @@ def _examine(path: Path, tally: Tally | None) -> str:
                 return str(verdict.splitlines()[-1])
             if tally and tally.last > (tables.last_sequence(db) if version else 0):
                 return "its latest writes are missing"
-            if version or db.execute("SELECT 1 FROM sqlite_master").fetchone():
-                db.execute("SELECT value FROM epoch").fetchall()
-                tables.open_jobs(db)
-                all(tables.rows(db))
-                return "" if version else "its header is garbled"
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchone() and not version:
+                return ""  # Its first start was cut short.
+            if not version or not tables.has_our_columns(db):
+                return "its tables are garbled"
+            tables.open_jobs(db)
+            all(tables.rows(db))
     except tables.UNREADABLE as error:
         if not tables.is_damage(error):
             raise

@@ -1,5 +1,6 @@
 """The spool's tables, and how to tell damage from other errors."""
 
+import contextlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -61,6 +62,16 @@ def prepare(db: sqlite3.Connection) -> None:
         db.executescript(_SCHEMA)
     elif not db.execute("SELECT 1 FROM pragma_table_info('records') WHERE name = 'seal'").fetchone():
         db.execute("ALTER TABLE records ADD COLUMN seal BLOB")
+
+
+def has_our_columns(db: sqlite3.Connection) -> bool:
+    query = """SELECT t.name, c.name, c.type, c.pk, CASE WHEN t.name LIKE 'sqlite%' THEN t.sql END
+               FROM sqlite_master t, pragma_table_info(t.name) c
+               WHERE t.type = 'table' ORDER BY t.name, c.cid"""
+    with contextlib.closing(sqlite3.connect(":memory:")) as fresh:
+        prepare(fresh)
+        ours = fresh.execute(query).fetchall()
+    return db.execute(query).fetchall() in (ours, [column for column in ours if column[1] != "seal"])
 
 
 def last_sequence(db: sqlite3.Connection) -> int:

@@ -101,6 +101,17 @@ def test_a_file_that_is_no_spool_is_set_aside(tmp_path):
     assert (tmp_path / "spool.damaged/spool.db").read_text() == "no database\n" * 100
 
 
+def test_a_garbled_name_of_a_column_is_damage_too(tmp_path):
+    with reopened(tmp_path) as spool:
+        spool.save(JOB, [record(7)])
+    path = tmp_path / "spool.db"
+    path.write_bytes(path.read_bytes().replace(b"key TEXT", b"kez TEXT"))
+
+    with reopened(tmp_path) as spool:
+        spool.save(JOB, [COMPLETED])
+        assert values(spooled(spool)) == [7]
+
+
 def test_a_record_that_spans_pages_is_saved_from_a_spool_that_is_damaged_elsewhere(tmp_path):
     with reopened(tmp_path) as spool:
         spool.save(JOB, [Record(measurement=Measurement(metric="garble me")), record(7, padding=20_000)])
