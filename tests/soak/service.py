@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import struct
 import subprocess
@@ -44,6 +45,7 @@ class Service:
             "RACKPROOF_COLLECTOR_SETTINGS": os.devnull,
         }
         with self._lock, self.log.open("a") as log:
+            self._log_start = log.tell()
             self.process = psutil.Popen(self._command, stderr=log, env=environment, cwd=self._folder)
             self._wanted, self._due = True, None
             self.lives.append([])
@@ -60,12 +62,13 @@ class Service:
             self.process.send_signal(number)
 
     def supervise(self):
-        """Call it once a second. It notes the memory and descriptors of a process that lives."""
+        """Call it once a second. It notes the memory and descriptors of a process that is up."""
         with self._lock, contextlib.suppress(psutil.Error):
             if not self._wanted:
                 return
             if self.process.poll() is None:
-                self.lives[-1].append((self.process.memory_info().rss, self.process.num_fds()))
+                if self.lives[-1] or self._is_up():
+                    self.lives[-1].append((self.process.memory_info().rss, self.process.num_fds()))
                 if self.process.status() == psutil.STATUS_STOPPED and time.monotonic() < self.may_exit_until:
                     self.may_exit_until += 1
             elif self._due is None:
@@ -75,6 +78,9 @@ class Service:
                     self.crashes.append(f"{self.name} exited with {self.process.returncode}: {last_words}")
             elif time.monotonic() >= self._due:
                 self.start()
+
+    def _is_up(self):
+        return re.search(b"credential is in|connected to", self.log.read_bytes()[self._log_start :])
 
     def shift_clock(self, seconds):
         with self._clock.open("r+b") as file:
