@@ -88,16 +88,18 @@ def _batches(rig: Rig) -> Iterator[Figure]:
 
 
 def _start(rig: Rig) -> Iterator[Figure]:
-    delays = []
+    delays, cpu = [], []
     for _ in range(3):
-        asked_at = time.monotonic()
+        asked_at, before = time.monotonic(), cpu_seconds(rig.pid)
         run = _schedule(rig, "all", _IN_A_JOB)
         delays.append(rig.fleet.await_running(_IN_A_JOB).started_at - asked_at)
+        cpu.append(cpu_seconds(rig.pid) - before)
         rig.fleet.finish_jobs()
         _await_end(rig, run)
         rig.fleet.take_sent()
     title = f"a job of {_IN_A_JOB:,}: from schedule to started"
-    yield Figure(title, median_and_range(delays, "s"), "within 3 s", statistics.median(delays) <= 3)
+    value = f"{median_and_range(delays, 's')}, collector CPU {statistics.median(cpu):.2f} s"
+    yield Figure(title, value, "within 3 s", statistics.median(delays) <= 3)
 
 
 def _pairs(rig: Rig) -> Iterator[Figure]:

@@ -7,7 +7,7 @@ import random
 import secrets
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ from benchmarks import simulated_node
 from benchmarks.simulated_node import HARDWARE
 from rackproof.channel import CLIENT_OPTIONS, HEARTBEAT_SECONDS, bearer, trusting
 from rackproof.join_token import JoinToken
-from rackproof.telemetry import INTERVAL_SECONDS, Series
+from rackproof.telemetry import INTERVAL_SECONDS
 from rackproof.v1 import agent_pb2 as pb
 from rackproof.v1.agent_pb2_grpc import AgentServiceStub
 from rackproof.v1.common_pb2 import CAUSE_COMPLETED, CAUSE_STOPPED, Measurement
@@ -29,8 +29,9 @@ if TYPE_CHECKING:
     from rackproof.v1.agent_pb2_grpc import AgentServiceAsyncStub
 
 _LOG_NAME, _LOG = "logs/rank-0.log", b"This agent is simulated.\n" * 80
-# Inventing them for every batch would cost the simulation more than the batch costs the collector.
-_READINGS = [simulated_node.readings() for _ in range(1009)]
+# Packing every batch afresh would cost the simulation more than the batch costs the collector.
+_PACKER = Packer()
+_FIRST_BATCH, *_LATER_BATCHES = (_PACKER.pack(simulated_node.readings(), HARDWARE) for _ in range(1000))
 
 
 @dataclass
@@ -80,8 +81,11 @@ class SimulatedAgent:
             await asyncio.sleep(backoff(self._failures, random.random()))
             self._failures += 1
 
-    def readings(self) -> Mapping[Series, float]:
-        return random.choice(_READINGS)
+    def telemetry(self, *, is_first: bool) -> pb.Telemetry:
+        """The first on a stream spells out its series and the hardware."""
+        batch = _FIRST_BATCH if is_first else random.choice(_LATER_BATCHES)
+        batch.clock = time.time()
+        return batch
 
     def latency(self, nodes: Sequence[str], size: int) -> float:
         """Different enough to tell every value from every other, and alike enough that no node looks slow."""
@@ -122,12 +126,12 @@ class SimulatedAgent:
         for batch in self._unacknowledged:
             outgoing.put_nowait(pb.ConnectRequest(records=batch))
         yield pb.ConnectRequest(hello=self._hello())
-        packer, due = Packer(), 0.0
+        due = 0.0
         while True:
             if (now := time.monotonic()) >= due:
-                due = now + INTERVAL_SECONDS - (now - self._phase) % INTERVAL_SECONDS
+                is_first, due = not due, now + INTERVAL_SECONDS - (now - self._phase) % INTERVAL_SECONDS
                 self._tally.batches += 1
-                yield pb.ConnectRequest(telemetry=packer.pack(self.readings(), HARDWARE))
+                yield pb.ConnectRequest(telemetry=self.telemetry(is_first=is_first))
                 continue
             try:
                 async with asyncio.timeout(min(HEARTBEAT_SECONDS, due - now)):

@@ -1,6 +1,7 @@
 """The service that agents call."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 
 import grpc
@@ -117,7 +118,7 @@ class AgentService(AgentServiceServicer):
         try:
             async for message in messages:
                 if message.records.records or message.HasField("offer") or message.telemetry.series:
-                    session.silent_seconds = 0
+                    session.silent_seconds = -math.inf  # The wait is ours, and `receive` ends it.
                     await self._await_turn()
                 session.receive(message)
         finally:

@@ -38,7 +38,7 @@ class Session:
         self._telemetry = Decoder()
         self._skews: deque[float] = deque(maxlen=4)
         self._open = True
-        self.silent_seconds = 0
+        self.silent_seconds: float = 0
         with core.change() as now:
             node.outlet, node.last_seen = self._send, now
             labels, fingerprint = dict(hello.labels), dict(hello.fingerprint)

@@ -16,6 +16,8 @@ import time
 
 import psutil
 
+from agent.packing import Packer
+from benchmarks import simulated_node
 from benchmarks.simulated_agent import SimulatedAgent, Tally
 from rackproof.join_token import JoinToken
 from rackproof.telemetry import Metric
@@ -36,13 +38,15 @@ class Agent(SimulatedAgent):
         self.labels = {"switch": f"leaf{(number - 1) // 32 + 1:02}"}
         self._random = random.Random(number)
 
-    def readings(self):
-        readings = super().readings() | _COUNTERS
+    def telemetry(self, *, is_first):
+        if is_first:
+            self._packer = Packer()
+        readings = simulated_node.readings() | _COUNTERS
         readings |= {(Metric.GPU_TEMPERATURE_CELSIUS, (f"gpu{i}", "core")): 40 + i for i in range(8)}
         readings |= {(Metric.GPU_TEMPERATURE_CELSIUS, (f"gpu{i}", "memory")): 35 for i in range(8)}
         if self.name == self._fleet.erring:
             readings[Metric.FATAL_ERROR_TIMESTAMP_SECONDS, ("gpu3", "gpu", "xid_79")] = time.time() - 600
-        return readings
+        return self._packer.pack(readings, simulated_node.HARDWARE)
 
     def latency(self, nodes, size):
         speed = min(self._fleet.slow.get(node, 1) for node in nodes)
