@@ -35,7 +35,7 @@ def report(comparison: Comparison) -> Report:
     }
     sections = [
         *_effects(comparison),
-        *time_sections(steps, steps),
+        *time_sections(steps, steps, {step: _workload_of(step) for step in steps}),
         *_curves(steps),
         *_fingerprints(comparison),
         *_failures(sides),
@@ -51,16 +51,24 @@ def report(comparison: Comparison) -> Report:
     )
 
 
-def time_sections(bars: Mapping[str, ranks.Groups], strips: Mapping[str, ranks.Groups]) -> Iterator[Section]:
-    """Each is by step: what shares a bar of the timeline, and what shares a strip of a heat map."""
+def time_sections(
+    bars: Mapping[str, ranks.Groups], strips: Mapping[str, ranks.Groups], workloads: Mapping[str, str]
+) -> Iterator[Section]:
+    """Each is by step: what shares a bar of the timeline, what shares a strip of a heat map, and what ran."""
     notes = ["The traced time of a rank, as the arithmetic mean over ranks and repeats."]
     if any(map(ranks.are_from_the_host, bars.values())):
         notes.append("Traces without GPU work are broken down by the host's events.")
     if timelines := [each for step, groups in bars.items() for each in ranks.timelines(step, groups)]:
         yield Section("Timeline", timelines, [" ".join(notes)])
-    if maps := [each for step, groups in strips.items() for each in ranks.heat_maps(step, groups)]:
+    if maps := [
+        each for step, groups in strips.items() for each in ranks.heat_maps(step, groups, workloads[step])
+    ]:
         hint = "A straggler computes for longest, and the ranks that wait for it show exposed communication."
         yield Section("Ranks", maps, [hint])
+
+
+def _workload_of(step: str) -> str:
+    return step.partition(" #")[0]
 
 
 def _headline(comparison: Comparison) -> str:
@@ -116,7 +124,7 @@ def _curves(steps: Mapping[str, ranks.Groups]) -> Iterator[Section]:
 
 
 def _curves_of(step: str, groups: ranks.Groups) -> Iterator[charts.Lines]:
-    workload = catalogue().get(step.partition(" #")[0])
+    workload = catalogue().get(_workload_of(step))
     metrics = {metric.name: metric for metric in (workload.metrics if workload else ()) if metric.headline}
     found: dict[tuple[str, str, str], dict[str, dict[int, list[float]]]] = defaultdict(dict)
     for side, measurements in groups.items():

@@ -146,7 +146,8 @@ def _results(run: pb.Run, restored: model.Run) -> Iterator[Section]:
             by_group[name][job.order.variant or ranges.fold(job.nodes)] += job.measurements
             for m in job.measurements:
                 by_class[name][classes.get(m.nodes[0], "") if m.nodes else job.order.variant].append(m)
-    yield from of_comparison.time_sections(by_group, by_class)
+    workloads = {_name(index, step): step.workload for index, step in enumerate(run.steps)}
+    yield from of_comparison.time_sections(by_group, by_class, workloads)
     for index, step in enumerate(run.steps):
         found = results.of_step(restored, index)
         notes = [*step.notes] + ([] if found.rows or found.charts else ["This step has no results."])

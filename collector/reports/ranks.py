@@ -10,6 +10,9 @@ from typing import ClassVar, NamedTuple
 from collector import ranges
 from collector.model import Measurement
 from collector.verdicts.readings import subject
+from workloads.catalogue import catalogue
+from workloads.spec import EVERY_POINT, Scope
+from workloads.units import Unit
 
 Groups = Mapping[str, Sequence[Measurement]]
 """What each variant or group of nodes measured, with all of its repeats."""
@@ -116,10 +119,10 @@ def are_from_the_host(groups: Groups) -> bool:
     )
 
 
-def heat_maps(detail: str, groups: Groups) -> Iterator[HeatMap]:
+def heat_maps(detail: str, groups: Groups, workload: str) -> Iterator[HeatMap]:
     """All groups share one scale."""
     totals = [value for own in groups.values() for value in _by_rank(own, "trace_total").values()]
-    for metric in ("compute_time", *_TRACED):
+    for metric in (*_times_of_devices(workload), *_TRACED):
         found = {name: ranks for name, own in groups.items() if (ranks := _by_rank(own, metric))}
         if all(len(ranks) < 2 for ranks in found.values()):
             continue
@@ -136,6 +139,14 @@ def heat_maps(detail: str, groups: Groups) -> Iterator[HeatMap]:
             for name, ranks in found.items()
         ]
         yield HeatMap(metric, detail, strips, [low + shade * step for shade in range(_SHADES)])
+
+
+def _times_of_devices(workload: str) -> list[str]:
+    """The metrics that give each device one time, in which a straggler shows."""
+    metrics = catalogue()[workload].metrics if workload in catalogue() else ()
+    return [
+        m.name for m in metrics if (m.scope, m.unit, m.headline) == (Scope.DEVICE, Unit.SECONDS, EVERY_POINT)
+    ]
 
 
 def _by_rank(measurements: Sequence[Measurement], metric: str) -> dict[str, float]:

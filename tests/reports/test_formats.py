@@ -13,11 +13,14 @@ from collector.cli import reporting
 from collector.cli.options import Failure
 from collector.comparing import judging
 from collector.comparing.model import Side
+from collector.model import Measurement
 from collector.reports import html, markdown, of_comparison, of_run, ranks, workbook
 from collector.reports.model import Report, Section, Sheet, Table
 from rackproof.v1 import operator_pb2 as pb
 from tests.reports import samples
 from tests.web.samples import MARKUP
+from workloads import spec
+from workloads.units import Unit
 
 FORMULAS = [
     "=1+1",
@@ -137,10 +140,31 @@ def test_the_heat_map_picks_out_the_straggler_and_not_the_noise():
     compute = next(each for each in blocks(report, "heat") if each.metric == "trace_compute")
     marked = [(strip.name, cell.name) for strip in compute.strips for cell in strip.cells if cell.shade]
     assert marked == [("tree", "rank 5")]
-    (steady, *_) = ranks.heat_maps("", {"a": samples.side("a").measurements["collective"][0]})
+    (steady, *_) = ranks.heat_maps("", {"a": samples.side("a").measurements["collective"][0]}, "collective")
     assert {cell.shade for cell in steady.strips[0].cells} == {0}
     (timeline,) = blocks(report, "timeline")
     assert timeline.bars[0].times == pytest.approx([0.1, 0.04, 0.004, 0.006], rel=0.02)
+
+
+def test_a_time_of_each_device_has_a_heat_map_whatever_a_plug_in_calls_it(monkeypatch):
+    def metric(name, unit, scope, headline):
+        return spec.Metric(name, unit, spec.Better.LOWER, "", scope, headline)
+
+    metrics = (
+        metric("kernel_time", Unit.SECONDS, spec.Scope.DEVICE, spec.EVERY_POINT),
+        metric("curve", Unit.SECONDS, spec.Scope.DEVICE, spec.SMALLEST_SIZE),
+        metric("memory", Unit.BYTES, spec.Scope.DEVICE, spec.EVERY_POINT),
+    )
+    monkeypatch.setattr(
+        ranks, "catalogue", lambda: {"own": spec.Workload("own", "", object, metrics, "", "")}
+    )
+    measured = [
+        Measurement(m.name, 1.0, m.unit.value, ("n1",), devices={"n1": gpu})
+        for m in metrics
+        for gpu in ("gpu0", "gpu1")
+    ]
+
+    assert [each.metric for each in ranks.heat_maps("", {"": measured}, "own")] == ["kernel_time"]
 
 
 def test_the_baseline_is_in_each_chart_of_many_variants():
