@@ -50,6 +50,8 @@ def compare(
         else " against ".join([", ".join(names[1:]), names[0]])
     )
     comparison = judging.compare(title, baseline, tests)
+    # Only here: where an experiment's run is shown, its own reasons stand beside the comparison.
+    comparison = dataclasses.replace(comparison, notes=[*comparison.notes, *conclusion.misses(found)])
     if out:
         from collector.cli import reporting
 

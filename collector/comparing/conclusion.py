@@ -1,6 +1,7 @@
 """A comparison in words and as JSON, for the terminal and for reports alike."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from collector import wording
@@ -22,6 +23,19 @@ def sentences(comparison: Comparison) -> list[str]:
     baseline = comparison.baseline
     failures = [f"The baseline {baseline.name} {_failed(baseline)}"] if baseline.failures else []
     return [*failures, *(_about(comparison, side) for side in comparison.tests)]
+
+
+def misses(sides: Iterable[Side]) -> Iterator[str]:
+    """Sides that are equally slow show no change, which alone would read as good news."""
+    for side in sides:
+        if side.misses:
+            where = (
+                f" in {wording.listed([f'run {run}' for run in side.misses], 3)}"
+                if len(side.runs) > 1
+                else ""
+            )
+            why = next(iter(side.misses.values())).rstrip(".")
+            yield f"{side.name} failed its own checks{where}, which this verdict leaves out: {why}"
 
 
 def _failed(side: Side) -> str:

@@ -47,6 +47,8 @@ class Side:
     failures: Sequence[str] = ()
     runs: Sequence[str] = ()
     """The ids of those that it comes from."""
+    misses: Mapping[str, str] = field(default_factory=dict)
+    """By id, why a run failed although its jobs ran properly, as by missing an `expect`."""
 
 
 @dataclass(frozen=True)

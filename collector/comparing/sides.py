@@ -33,6 +33,7 @@ def side(name: str, parts: Sequence[tuple[pb.Run, str]], *, every_point: bool = 
     repeats: dict[str, list[Repeat]] = defaultdict(list)
     metrics: dict[str, Sequence[Metric]] = {}
     settings: dict[str, dict[str, None]] = defaultdict(dict)
+    misses: dict[str, str] = {}
     failures = []
     for run, variant in parts:
         steps = _named_steps(run, variant)
@@ -43,6 +44,8 @@ def side(name: str, parts: Sequence[tuple[pb.Run, str]], *, every_point: bool = 
             if problem:
                 where = [f"run {run.id}"] * (len(parts) > 1) + [title] * (len(steps) > 1)
                 failures.append(": ".join([*where, problem]))
+            elif step.verdict == pb.VERDICT_FAIL:
+                misses.setdefault(run.id, _why_it_failed(run, step))
             for key, value in _settings(run, step, f"{title} " if len(steps) > 1 else ""):
                 settings[key][value] = None
     return Side(
@@ -56,6 +59,7 @@ def side(name: str, parts: Sequence[tuple[pb.Run, str]], *, every_point: bool = 
         {key: " or ".join(values) for key, values in settings.items()},
         failures,
         list(dict.fromkeys(run.id for run, _ in parts)),
+        misses,
     )
 
 
@@ -110,6 +114,17 @@ def _repeats(run: pb.Run, step: int) -> tuple[list[Repeat], str]:
             repeats[repeat].append(measurement(result))
     problem = next((reason for job in broken for reason in job.reasons), "")
     return list(repeats.values()), problem
+
+
+def _why_it_failed(run: pb.Run, step: pb.Step) -> str:
+    """A client is not told which step a node's reason is about, but those of broken jobs are known."""
+    broken = {reason for job in run.jobs if job.verdict == pb.VERDICT_FAIL for reason in job.reasons}
+    of_nodes = (f"{n.name}: {why}" for n in run.nodes if n.verdict == pb.VERDICT_FAIL for why in n.reasons)
+    own = f"variant {step.variant}, {step.workload}: " if step.variant else ""
+    found = (why.removeprefix(own) for why in (*of_nodes, *run.reasons) if why.startswith(own))
+    return next(
+        (why for why in found if not any(told in why for told in broken)), f"see `collector show {run.id}`"
+    )
 
 
 def _settings(run: pb.Run, step: pb.Step, prefix: str) -> Iterator[tuple[str, str]]:

@@ -111,6 +111,25 @@ def test_a_repeats_groups_make_one_value_and_a_repeat_with_a_failed_job_makes_no
     assert len(sides.side("a", [(run, "a")], every_point=True).values) == 2
 
 
+def test_a_side_that_missed_its_expect_is_noted_with_its_own_reason():
+    def run(number, *variants, **more):
+        steps = [
+            pb.Step(workload="gemm", parameters="{}", variant=v, verdict=pb.VERDICT_FAIL) for v in variants
+        ]
+        return pb.Run(id=number, steps=steps, **more)
+
+    experiment = run("7", "a", "b", reasons=["variant a, gemm: a is low", "variant b, gemm: b is low"])
+    slow = run("8", "", nodes=[{"name": "n2", "verdict": pb.VERDICT_FAIL, "reasons": ["flops is low."]}])
+    crashed = run("9", "")
+    crashed.jobs.add(step=1, round=1, purpose="measure", verdict=pb.VERDICT_FAIL, reasons=["it crashed"])
+    found = [sides.side("b", [(experiment, "b")]), sides.side("run 8-9", [(slow, ""), (crashed, "")])]
+
+    assert list(conclusion.misses(found)) == [
+        "b failed its own checks, which this verdict leaves out: b is low",
+        "run 8-9 failed its own checks in run 8, which this verdict leaves out: n2: flops is low",
+    ]
+
+
 def test_a_repeat_that_lacks_a_group_which_was_in_use_makes_no_value():
     run = pb.Run(steps=[pb.Step(workload="transformer", parameters="{}")])
     for number, (repeat, value) in enumerate([(1, 1.0), (1, 4.0), (2, 1.0), (2, None)], start=1):

@@ -81,6 +81,11 @@ def test_each_ordinary_run_is_one_repeat(fleet):
     assert (difference["effect"], difference["change"]) == (pytest.approx(1), "better")
     assert "no experiment with several variants" in fleet.cli("compare", a, expect=2).stderr
 
+    plan = "nodes: n1\nsteps: [{workload: scripted, params: {count: 3}, expect: [{metric: index, max: 1}]}]"
+    missed = fleet.run(fleet.plan(plan), expect=1)["id"]
+    [note] = fleet.json("compare", f"{a},{missed}", f"{c},{d}")["notes"]
+    assert f"failed its own checks in run {missed}" in note and "above the expected maximum of 1" in note
+
 
 def test_folders_of_traces_are_compared_without_a_collector(tmp_path):
     for side, latency in (("before", 400), ("after", 600)):
