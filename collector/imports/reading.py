@@ -18,6 +18,7 @@ from workloads.spec import Workload
 
 _MOST_GAPS = 3
 _LONGEST_TEXT = 1000
+_HEAD = 2**18
 
 
 @dataclass(frozen=True)
@@ -33,18 +34,31 @@ def read(name: str, text: str, modified_at: float, workloads: Mapping[str, Workl
     readable = [workload for workload in workloads.values() if workload.log_reader]
     names = ", ".join(workload.name for workload in readable)
     why_not = f"holds neither a table of results nor an error that these workloads know: {names}"
-    found = []
-    for workload in readable:
+    jobs = {}
+    for workload in _likeliest_first(readable, text):
         try:
-            found += [(workload, job) for job in _find_jobs(workload, text)]
+            jobs[workload.name] = _find_jobs(workload, text)
         except OtherKind as refusal:
             why_not = str(refusal)
+    found = [(workload, job) for workload in readable for job in jobs.get(workload.name, ())]
     if not found:
         raise Unreadable(why_not)
     digest = hashlib.sha256()
     for line in lines.split(text) if not all(job.signature for _, job in found) else ():
         digest.update("".join([line.host, *line.text.split()]).encode(errors="replace"))
     return Log(name, modified_at, found, digest.hexdigest())
+
+
+def _likeliest_first(workloads: list[Workload], text: str) -> list[Workload]:
+    """A log's own reader stops at its limit of rows, whereas any other searches to the end."""
+
+    def finds_nothing(workload: Workload) -> bool:
+        try:
+            return not any(job.values for job in _find_jobs(workload, text[:_HEAD]))
+        except (OtherKind, Unreadable):
+            return True
+
+    return sorted(workloads, key=finds_nothing) if len(text) > 4 * _HEAD else workloads
 
 
 def _find_jobs(workload: Workload, text: str) -> list[LoggedJob]:

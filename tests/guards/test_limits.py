@@ -23,7 +23,7 @@ from rackproof.v1.operator_pb2 import ScheduleRequest
 from tests.lab import traces
 from tests.lab.tool_logs import nccl_log, perftest_log
 from workloads.catalogue import catalogue
-from workloads.logs import results
+from workloads.logs import lines, results
 from workloads.logs.decoding import Unreadable
 
 MIB = 2**20
@@ -214,6 +214,20 @@ def test_a_log_of_more_rows_than_the_limit(monkeypatch, log):
     assert reading.read("a.log", log, 0, catalogue()).jobs
     with pytest.raises(Unreadable, match=r"^has more than 50 rows of results"):
         reading.read("a.log", log * 7, 0, catalogue())
+
+
+@pytest.mark.parametrize("log", [nccl_log(), perftest_log("write_bw_all.client")], ids=["nccl-tests", "ib"])
+def test_no_other_workload_searches_a_log_of_too_many_rows_first(monkeypatch, log):
+    monkeypatch.setattr(results, "MOST_ROWS", 100)
+    monkeypatch.setattr(reading, "_HEAD", len(log))
+    lines_read = []
+    read = lines.read
+    monkeypatch.setattr(lines, "read", lambda *line, **how: lines_read.append(line) or read(*line, **how))
+
+    with pytest.raises(Unreadable, match=r"^has more than 100 rows of results"):
+        reading.read("a.log", log * 500, 0, catalogue())
+
+    assert 100 < len(lines_read) < 50 * log.count("\n")
 
 
 def test_a_topology(monkeypatch):
