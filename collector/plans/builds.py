@@ -77,11 +77,15 @@ _READERS: Mapping[str, Callable[[p.Written], Any]] = {
 }
 
 
+def is_no_build(value: Value | None) -> bool:
+    return bool(value and not (value.is_mapping or value.is_list) and value.text().strip().lower() == "none")
+
+
 def read_build(value: Value | None, inherited: Build | None) -> Build | None:
     """It may be incomplete, for a later override to finish. `check_builds` follows."""
     if value is None or value.is_empty:
         return inherited
-    if not (value.is_mapping or value.is_list) and value.text().strip().lower() == "none":
+    if is_no_build(value):
         return None
     build = inherited or Build()
     keys = value.entries([*_READERS, "commands", "env"])

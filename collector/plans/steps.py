@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from collector import ranges
+from collector.plans.builds import is_no_build
 from collector.plans.configs import CONFIG, Configs, Translation
 from collector.plans.document import Value, duration
 from collector.plans.expectations import read_expectation
@@ -68,8 +69,7 @@ def read_step(
     config = (settings.get(CONFIG) if workload.config_reader else None) or own_config(keys)
     translation = configs.translate(config, workload) if config and config.text() else Translation()
     parameters = _parameters(keys, workload, settings, translation)
-    for override in (keys.get("runtime"), *variant.runtimes):
-        runtime = read_runtime(override, runtime)
+    runtime = _runtime(keys.get("runtime"), variant, runtime)
     if variant.name and runtime.against:
         raise keys["workload"].error("an experiment is compared with its own baseline; leave out `against`")
     expect = keys["expect"].items() if "expect" in keys else []
@@ -85,6 +85,16 @@ def read_step(
         notes=translation.notes,
         variant=variant.name,
     )
+
+
+def _runtime(own: Value | None, variant: Variant, runtime: Runtime) -> Runtime:
+    for override in (own, *variant.runtimes):
+        runtime = read_runtime(override, runtime)
+    # A variant that only changes the build, as by its `ref`, gives none to a step that goes without.
+    build = runtime.build
+    if own and is_no_build(own.entries().get("build")) and build and not (build.git or build.archive):
+        return dataclasses.replace(runtime, build=None)
+    return runtime
 
 
 def _timeout(value: Value | None, parameters: Mapping[str, Any]) -> float:

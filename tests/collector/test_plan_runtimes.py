@@ -3,8 +3,10 @@ import json
 import pytest
 
 from collector.plans.document import PlanError, parse
+from collector.plans.loader import load
 from collector.plans.model import Plan, Runtime, Step
 from collector.plans.runtimes import read_runtime
+from rackproof.v1.operator_pb2 import ScheduleRequest
 
 
 def read(*texts):
@@ -62,3 +64,18 @@ def test_a_mistake_is_refused_with_its_line_and_quotes_no_secret(text, words):
         read(text)
 
     assert "hf_hidden" not in str(refusal.value)
+
+
+def test_a_variants_ref_gives_no_build_to_a_step_that_goes_without():
+    text = b"""
+    runtime: {build: {git: /src/rccl, libraries: lib}}
+    variants:
+      next: {runtime: {build: {ref: next}}}
+      fork: {runtime: {build: {git: /src/fork, libraries: lib}}}
+    steps: [{workload: collective}, {workload: gemm, runtime: {build: none}}]
+    """
+
+    plan = load(ScheduleRequest(plan={"name": "plan.yaml", "content": text}), None)
+
+    sources = [build and (build.git, build.ref) for build in (step.runtime.build for step in plan.steps)]
+    assert sources == [("/src/rccl", "next"), None, ("/src/fork", "HEAD"), ("/src/fork", "HEAD")]
