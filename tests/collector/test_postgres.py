@@ -1,7 +1,13 @@
 import pytest
+from sqlalchemy import delete, select
 
+from collector.plans.model import Plan, Step
+from collector.store.copying import copy
 from collector.store.database import open_database, reading
 from collector.store.postgres import Postgres
+from collector.store.runs import RunStore
+from collector.store.schema import runs
+from collector.store.sqlite import Sqlite
 from rackproof.state import StateError
 
 
@@ -34,3 +40,24 @@ def test_a_database_that_cannot_hold_all_text_is_refused(postgres):
 
     with pytest.raises(StateError, match="has the encoding LATIN1"):
         open_database(Postgres(postgres.url("latin")))
+
+
+def test_a_copy_there_and_back_keeps_odd_text_and_nulls_and_reuses_no_runs_number(postgres, tmp_path):
+    places = [Sqlite(tmp_path / "first"), Postgres(postgres.url_for(tmp_path)), Sqlite(tmp_path / "last")]
+    engines = [open_database(place) for place in places]
+    plan = Plan("p", ("a",), (Step("w", {}),))
+    with engines[0].connect() as first, engines[1].connect() as middle, engines[2].connect() as last:
+        for _ in range(3):
+            RunStore(first).create(plan, "a\0b \\0", 1 / 3)
+        first.execute(delete(runs).where(runs.c.id > 1))
+
+        copy(first, middle)
+        copy(middle, last)
+
+        assert (
+            last.execute(select(runs).where(runs.c.outcome.is_(None))).all()
+            == first.execute(select(runs)).all()
+        )
+        assert [RunStore(each).create(plan, "me", 0).id for each in (middle, last)] == [4, 4]
+    for engine in engines:
+        engine.dispose()
