@@ -8,7 +8,7 @@ from collector.model import Job, Measurement, Verdict
 from collector.plans.model import Expectation, Step
 from collector.verdicts.check import Check
 from collector.verdicts.finding import About, Finding, Kind
-from collector.verdicts.readings import Reading, subject, subjects_of
+from collector.verdicts.readings import Reading, subject, subjects_of, telling
 from workloads.spec import Workload
 from workloads.units import format_quantity
 
@@ -35,7 +35,7 @@ class Floor(Check):
         self._expectation = expectation
         self._worst: dict[tuple[int, tuple[str, ...]], Measurement] = {}
         readings: dict[tuple[int, tuple[str, ...]], Reading] = {}
-        for job in jobs:
+        for job in telling(jobs):
             # Worst last. A job that broke off has not shown that its other points are good.
             for measurement in sorted(self._covered(job), key=self._margin, reverse=True):
                 if job.ran_to_its_end or self._margin(measurement) < 0:

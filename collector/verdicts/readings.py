@@ -4,13 +4,14 @@ import functools
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from collector import ranges, wording
 from collector.model import Job, Measurement
 from collector.plans.model import Plan, Step
+from rackproof.causes import Cause
 from workloads.parameters import declared
 from workloads.spec import Better, Workload
 
@@ -100,6 +101,11 @@ def by_subject(readings: Iterable[Reading]) -> dict[str, list[Reading]]:
     return dict(found)
 
 
+def telling(jobs: Iterable[Job]) -> Iterator[Job]:
+    """Not those stopped on every node: a tenant may have slowed one whose allocation was lost."""
+    return (job for job in jobs if {ending.cause for ending in job.endings.values()} != {Cause.STOPPED})
+
+
 def collect(
     plan: Plan, step: Step, workload: Workload, jobs: Sequence[Job]
 ) -> Mapping[Series, list[Reading]]:
@@ -137,7 +143,7 @@ def collect(
         )
         return series, found.setdefault(series, [])
 
-    for job in jobs:
+    for job in telling(jobs):
         headlines = [m for m in job.measurements if m.headline and m.metric in metrics and m.value > 0]
         places = {nodes: _place(plan, job, nodes) for nodes in {m.nodes for m in headlines}}
         names: dict[object, tuple[str, ...]] = {}
