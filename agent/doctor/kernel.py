@@ -33,15 +33,14 @@ def log(subject: Subject) -> Result:
 def _described(ages: dict[Error, float | None]) -> str:
     texts: dict[str, list[str]] = {}
     for error, age in ages.items():
-        when = (
-            ""
-            if age is None
-            else f" {age / 3600:.0f} h ago"
-            if age > 7200
-            else f" {max(age, 0) / 60:.0f} min ago"
-        )
-        texts.setdefault(error.device, []).append(error.meaning + when)
+        texts.setdefault(error.device, []).append(error.meaning + _ago(age))
     return grouped({device: ", ".join(errors) for device, errors in texts.items()})
+
+
+def _ago(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    return f" {seconds / 3600:.0f} h ago" if seconds > 7200 else f" {max(seconds, 0) / 60:.0f} min ago"
 
 
 def numa_balancing(subject: Subject) -> Result | None:

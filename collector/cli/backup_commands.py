@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from collector.cli.options import Failure, Json
-from collector.cli.serve_command import Database, SettingsFile, State
+from collector.cli.serve_command import Database, SettingsFile, State, database_server
 from rackproof import settings
 from rackproof.state import StateError, default_folder
 
 if TYPE_CHECKING:
     from collector.store.backup import Manifest
-    from collector.store.postgres import Postgres
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -42,7 +41,7 @@ def backup(
     if out.resolve().is_relative_to(state.resolve()):
         raise Failure(f"{out} would be lost together with {state}. Put it elsewhere.")
     try:
-        manifest = back_up(state, _server(context), out, with_files=with_files)
+        manifest = back_up(state, database_server(context), out, with_files=with_files)
     except StateError as error:
         raise Failure(str(error)) from None
     said = f"Wrote {out}, with {_contents(manifest)}. It holds the CA's key: keep it private."
@@ -62,17 +61,11 @@ def restore(
     from collector.store import backup
 
     try:
-        manifest = backup.restore(source, state, _server(context))
+        manifest = backup.restore(source, state, database_server(context))
     except StateError as error:
         raise Failure(str(error)) from None
     said = f"Restored {_contents(manifest)} to {state}. Now start the collector."
     print(_document(manifest, source) if as_json else said)
-
-
-def _server(context: typer.Context) -> "Postgres | None":
-    from collector.store.postgres import Postgres
-
-    return settings.checked(context, "database", Postgres) if context.params["database"] else None
 
 
 def _document(manifest: "Manifest", file: Path) -> str:

@@ -11,11 +11,11 @@ from pathlib import Path
 import typer
 
 from collector.cli.options import Exit, Failure
+from collector.cli.serve_command import database_server
 from collector.server import serve as server
 from collector.server.retention import Retention
 from collector.server.site_certificate import SiteFiles
 from collector.slurm.site import Site
-from collector.store.postgres import Postgres
 from rackproof import settings
 from rackproof.names import split_address, split_assignment
 from rackproof.service import start_logging
@@ -37,7 +37,7 @@ def serve(context: typer.Context) -> None:
         tls=_site_files(context),
         slurm=_slurm(context),
         retention=Retention(checked("keep_runs", _age), checked("keep_files", _age)),
-        database=checked("database", Postgres) if context.params["database"] else None,
+        database=database_server(context),
     )
     os.environ.pop("RACKPROOF_COLLECTOR_DATABASE", None)  # git and sbatch inherit the environment.
     start_logging()

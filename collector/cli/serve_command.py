@@ -1,12 +1,15 @@
 """The options of `collector serve`. The work is in `serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rackproof import settings
 from rackproof.state import default_folder
+
+if TYPE_CHECKING:
+    from collector.store.postgres import Postgres
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -17,6 +20,13 @@ Database = Annotated[
 ]
 SettingsFile = Annotated[Path | None, settings.file_option("collector", keys_of="serve")]
 _SlurmName = Annotated[str, typer.Option(metavar="NAME", help="The default for allocations.")]
+
+
+def database_server(context: typer.Context) -> "Postgres | None":
+    """What the `Database` option names. None for SQLite."""
+    from collector.store.postgres import Postgres
+
+    return settings.checked(context, "database", Postgres) if context.params["database"] else None
 
 
 @app.command(context_settings=settings.variables("collector"))

@@ -49,7 +49,7 @@ class FleetService(FleetServiceServicer):
         name = request.node
         if name not in self._core.fleet:
             await refuse(context, unknown_name("node", name, self._core.fleet))
-        baselines = await self._core.read(lambda connection: BaselineStore(connection).load(node=name))
+        baselines = await self._core.read(lambda connection: BaselineStore(connection).of_node(name))
         runs = await self._core.read(lambda connection: past_runs(connection, name))
         changes = await self._core.read(lambda connection: fingerprint_changes(connection, name))
         return pb.ExplainResponse(
@@ -57,12 +57,7 @@ class FleetService(FleetServiceServicer):
             findings=[
                 views.finding(found) for found in self._core.memory.open.values() if name in found.nodes
             ],
-            baselines=_shown(
-                (series, subject, baseline)
-                for series, subjects in baselines.items()
-                for subject, baseline in subjects.items()
-                if name in baseline.latest_fingerprints
-            ),
+            baselines=_shown(baselines),
             runs=[views.past_run(run, name) for run in runs],
             changes=[
                 pb.ExplainResponse.Change(at=at, run=str(run), changes=what) for at, run, what in changes

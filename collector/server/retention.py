@@ -121,7 +121,7 @@ async def _remove_fingerprints(core: Core) -> None:
         async with _step(core):
             # Any that has come back into use since that reading went through one of these.
             used = set().union(*(writer.handed_out() for writer in writers))
-            writers[0].remove(set(unused[start : start + _FINGERPRINTS_AT_ONCE]) - used)
+            core.runs.fingerprints.remove(set(unused[start : start + _FINGERPRINTS_AT_ONCE]) - used)
 
 
 @contextlib.asynccontextmanager

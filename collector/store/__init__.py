@@ -1,1 +1,1 @@
-"""What the collector keeps: a SQLite database, and a folder of logs and artifacts."""
+"""What the collector keeps: a SQLite or PostgreSQL database, and a folder of logs and artifacts."""

@@ -81,11 +81,8 @@ def restore(source: Path, state: Path, server: Postgres | None) -> Manifest:
             exclusive(state, "collector"),
             tempfile.TemporaryDirectory(prefix=".restore-", dir=state) as name,
         ):
-            if taken := {path.name for path in state.iterdir()} - {
-                "collector.lock",
-                Path(name).name,
-                "lost+found",
-            }:
+            expected = {"collector.lock", Path(name).name, "lost+found"}
+            if taken := {path.name for path in state.iterdir()} - expected:
                 raise StateError(f"{state} is not empty: it has {min(taken)}. Move the folder aside first.")
             unpacked = Path(name, "state")
             archives.unpack(source, unpacked)

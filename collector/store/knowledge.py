@@ -47,6 +47,15 @@ class BaselineStore:
             )
         return dict(found)
 
+    def of_node(self, node: str) -> list[tuple[str, str, Baseline]]:
+        """Each with its series and subject: the node, its devices, and the groups that it is in."""
+        return [
+            (series, subject, baseline)
+            for series, subjects in self.load(node=node).items()
+            for subject, baseline in subjects.items()
+            if node in baseline.latest_fingerprints
+        ]
+
     def save(self, changed: Iterable[tuple[str, str, Baseline]], taught_by: int | None = None) -> None:
         """Those that have learnt from that run. Without one, those whose latest level was accepted."""
         new = {_key(series, subject): (series, subject, baseline) for series, subject, baseline in changed}

@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, desc, select
 
 from collector.model import Run
 from collector.store.runs import RunStore
-from collector.store.schema import runs
+from collector.store.schema import job_nodes, runs
 
 _AT_ONCE = 50
 
 
-def newest_first(connection: Connection, limit: int | None) -> Iterator[Run]:
+def newest_first(connection: Connection, limit: int | None, node: str | None = None) -> Iterator[Run]:
     """With each import at the time of its log, and without their jobs."""
-    query = select(runs.c.id).order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(limit)
-    ids, store = connection.scalars(query).all(), RunStore(connection)
+    if node is None:
+        query = select(runs.c.created_at, runs.c.id)
+    else:
+        query = (
+            select(job_nodes.c.run_created_at, job_nodes.c.run_id).distinct().where(job_nodes.c.node == node)
+        )
+    rows = connection.execute(query.order_by(*map(desc, query.selected_columns)).limit(limit))
+    ids, store = [run_id for _, run_id in rows], RunStore(connection)
     for start in range(0, len(ids), _AT_ONCE):
         part = store.latest(None, among=ids[start : start + _AT_ONCE])
         yield from sorted(part, key=lambda run: (run.created_at, run.id), reverse=True)

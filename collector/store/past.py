@@ -6,7 +6,7 @@ from sqlalchemy import Connection, select
 
 from collector.model import Run
 from collector.store.fingerprints import FingerprintStore
-from collector.store.runs import RunStore
+from collector.store.listing import newest_first
 from collector.store.schema import job_nodes
 from collector.verdicts.fingerprints import Fingerprint, changes
 
@@ -17,7 +17,7 @@ _CHANGES = 10
 
 def past_runs(connection: Connection, node: str) -> list[Run]:
     """Newest first, without their jobs."""
-    return [run for run in RunStore(connection).by_time(_RUNS, node) if run.outcome]
+    return [run for run in newest_first(connection, _RUNS, node) if run.outcome]
 
 
 def fingerprint_changes(connection: Connection, node: str) -> list[tuple[float, int, list[str]]]:

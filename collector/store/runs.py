@@ -13,7 +13,6 @@ from sqlalchemy import (
     Select,
     bindparam,
     delete,
-    desc,
     false,
     insert,
     null,
@@ -184,15 +183,6 @@ class RunStore:
         """Without their jobs."""
         query = _RUNS.where(true() if among is None else runs.c.id.in_(among))
         return [_run(row) for row in self._connection.execute(query.order_by(runs.c.id.desc()).limit(limit))]
-
-    def by_time(self, limit: int | None, node: str | None = None) -> list[Run]:
-        """Newest first, with each import at the time of its log. Without their jobs."""
-        query = _RUNS.order_by(runs.c.created_at.desc(), runs.c.id.desc()).limit(limit)
-        if node is not None:
-            order = job_nodes.c.run_created_at, job_nodes.c.run_id
-            own = select(*order).distinct().where(job_nodes.c.node == node).order_by(*map(desc, order))
-            query = query.where(runs.c.id.in_(select(own.limit(limit).subquery().c.run_id)))
-        return [_run(row) for row in self._connection.execute(query)]
 
     def _update_member(self, job_id: str, node: str, **values: object) -> None:
         self._connection.execute(_UPDATE_MEMBER, {"job": job_id, "member": node, **values})

@@ -75,9 +75,8 @@ class Inquiry:
         for series, found in self.readings.items():
             self._against_peers(series, found)
             self._against_history(History(series, found, baselines.get(series.key, {})))
-        if (
-            self._rules.rounds_left <= 0
-        ):  # More evidence against a convicted node is not worth an extra round.
+        if self._rules.rounds_left <= 0:
+            # More evidence against a convicted node is not worth an extra round.
             convicted = {
                 f.nodes[0] for f in self.findings if f.about is About.NODE and f.verdict is Verdict.FAIL
             }

@@ -10,15 +10,16 @@ from benchmarks.history_store import SECONDS_BETWEEN_RUNS, lengthen
 from collector.server import core as core_module
 from collector.store import past
 from collector.store.knowledge import BaselineStore
+from collector.store.listing import newest_first
 from collector.store.runs import RunStore
 from tests.collector.stored import collector, play
 
 READS = {
-    "runs": lambda connection: RunStore(connection).by_time(5),
+    "runs": lambda connection: list(newest_first(connection, 5)),
     "show": lambda connection: RunStore(connection).get(3),
     "a node's runs": lambda connection: past.past_runs(connection, "a"),
     "a node's changes": lambda connection: past.fingerprint_changes(connection, "a"),
-    "a node's baselines": lambda connection: BaselineStore(connection).load(node="a"),
+    "a node's baselines": lambda connection: BaselineStore(connection).of_node("a"),
 }
 
 

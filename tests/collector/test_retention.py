@@ -181,7 +181,7 @@ def test_pruning_goes_on_wherever_it_was_stopped_and_late_records_change_nothing
                     assert [await count(core, table) for table in tables] == [0] * 4
                     assert not list(core.files.job_folders())
                     return left
-                assert core.runs.get(run.id) is None and not core.runs.by_time(None)
+                assert core.runs.get(run.id) is None and not core.runs.latest(None)
                 assert "run 1 was pruned" in core.runs.pruning.of_run(run.id)
                 node, key = core.fleet["b"], JobKey(id=run.jobs[1].id, attempt=1)
                 with core.change() as now:

@@ -71,8 +71,6 @@ def _results(visit: Visit, name: str) -> list[Result]:
             baseline.level / baseline.value - 1 if baseline.value and baseline.level else None,
             charts.sparkline(baseline.recent, baseline.value) if len(baseline.recent) > 1 else None,
         )
-        for series, subjects in BaselineStore(visit.connection).load(node=name).items()
-        for subject, baseline in subjects.items()
-        if name in baseline.latest_fingerprints
+        for series, subject, baseline in BaselineStore(visit.connection).of_node(name)
     ]
     return sorted(results, key=lambda result: -abs(result.change or 0))
