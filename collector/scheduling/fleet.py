@@ -15,6 +15,7 @@ RECONNECT_SECONDS = 2 * LONGEST_BACKOFF_SECONDS
 """How long jobs wait for a node whose stream has closed."""
 RESTART_SECONDS = 25.0
 """The least that they wait after the collector starts or stands still."""
+_ARRIVALS_A_SECOND = 100
 _CONFIRM_SECONDS = 60.0
 
 
@@ -126,7 +127,8 @@ class Reconnection:
         return is_prolonged
 
     def _prolong(self, now: float) -> None:
-        self.ends_at = now + RESTART_SECONDS
+        # All handshakes share the collector, so in a large fleet even the first to finish is late.
+        self.ends_at = now + RESTART_SECONDS + len(self._awaited) // _ARRIVALS_A_SECOND
         for node in map(self._fleet.__getitem__, self._awaited):
             if node.expected_until > now:
                 node.expected_until = self.ends_at

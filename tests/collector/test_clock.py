@@ -4,7 +4,14 @@ import grpc
 import pytest
 
 from collector.model import Verdict
-from collector.scheduling.fleet import RECONNECT_SECONDS, RESTART_SECONDS, SILENCE_SECONDS
+from collector.scheduling.fleet import (
+    RECONNECT_SECONDS,
+    RESTART_SECONDS,
+    SILENCE_SECONDS,
+    Node,
+    Reconnection,
+    restore,
+)
 from rackproof.v1.agent_pb2 import KnownJob
 from tests.collector.streams import Streams
 
@@ -97,3 +104,11 @@ def test_after_a_restart_jobs_wait_while_nodes_keep_arriving_but_not_for_one_tha
     rig.live(1)
 
     assert "offline" in rig.outcome(run).nodes["c"].reasons[0]
+
+
+def test_a_fleet_of_4096_has_a_minute_to_return_even_if_no_node_comes_early():
+    fleet = restore((Node(f"n{number}") for number in range(4096)), 0)
+
+    Reconnection(fleet, 0)
+
+    assert {(node.is_lost(60), node.is_lost(90)) for node in fleet.values()} == {(False, True)}
