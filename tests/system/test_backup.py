@@ -116,3 +116,5 @@ def test_a_collector_starts_only_on_its_own_database_and_only_alone(tmp_path, po
         assert "already holds a collector's data" in again.stderr
         cluster.cli("restore", tmp_path / "copy", "--state", tmp_path / "c", expect=0)
         assert "would leave behind" in refusal(tmp_path / "c", "--database", url)
+        (tmp_path / "c" / "collector.db").unlink()
+        assert "has lost its collector.db" in refusal(tmp_path / "c")
