@@ -150,7 +150,10 @@ class Scheduler:
         for job in run.jobs:
             if job.state is not JobState.FINISHED:
                 self._abandon(run, job, {}, "cancelled", now)
-        outcome = conclude(run.plan, run.jobs, catalogue(), self._baselines_of(run)).outcome
+        try:
+            outcome = conclude(run.plan, run.jobs, catalogue(), self._baselines_of(run)).outcome
+        except Exception as error:  # noqa: BLE001
+            outcome = _unjudged(run, error)
         verdict = Verdict.of_whole([outcome.verdict, Verdict.INCONCLUSIVE])
         reasons = (why, *(r for r in outcome.reasons if not r.endswith((": cancelled", why))))
         self._end(
@@ -349,11 +352,8 @@ class Scheduler:
                 result = lease.advance(self._baselines_of(run), record, now)
             else:
                 result = advance(run.plan, run.jobs, catalogue(), self._baselines_of(run))
-        except Exception as error:
-            # Otherwise the run would be resumed, and stop the collector, at every start.
-            log.exception("cannot advance run %s", run.id)
-            reason = f"the collector could not judge this run: {error!r}"
-            result = Conclusion(Outcome(Verdict.INCONCLUSIVE, (reason,)), [])
+        except Exception as error:  # noqa: BLE001
+            result = Conclusion(_unjudged(run, error), [])
         if isinstance(result, Conclusion):
             self._end(run, RunState.FINISHED, self._memory.record(run, result, now), now)
             return
@@ -380,6 +380,12 @@ class Scheduler:
         self._observer.run_ended(run)
         self._changed = True
         log.info("run %s (%s) %s: %s", run.id, run.plan.name, state, outcome.verdict)
+
+
+def _unjudged(run: Run, error: Exception) -> Outcome:
+    """Otherwise the run would be resumed, and stop the collector, at every start."""
+    log.error("cannot judge run %s", run.id, exc_info=error)
+    return Outcome(Verdict.INCONCLUSIVE, (f"the collector could not judge this run: {error!r}",))
 
 
 def _lost_summaries(run: Run) -> list[str]:

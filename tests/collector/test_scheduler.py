@@ -263,3 +263,14 @@ def test_a_crash_that_follows_a_peers_disappearance_convicts_nobody(rig):
     rig.end("b", Cause.INTERRUPTED)
 
     assert rig.verdicts(run) == {"a": "inconclusive", "b": "inconclusive"}
+
+
+def test_a_run_that_cannot_be_judged_can_still_be_cancelled(rig, monkeypatch):
+    run_id = rig.submit()
+    monkeypatch.setattr("collector.scheduling.scheduler.conclude", Mock(side_effect=KeyError("bug")))
+
+    rig.scheduler.cancel(rig.scheduler.runs[run_id], "me", rig.now)
+
+    outcome = rig.store.get(run_id).outcome
+    assert outcome.verdict is Verdict.INCONCLUSIVE
+    assert outcome.reasons == ("cancelled by me", "the collector could not judge this run: KeyError('bug')")
