@@ -63,6 +63,8 @@ def troubled(tmp_path_factory):
         cluster.environment["STAGE"] = str(folder)
         cluster.environment["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parents[1]}/deploy/plugins"
         token = cluster.serve().token()
+        (folder / "n3").mkdir()
+        (folder / "n3/spool.db").write_text("not a spool" * 100)
         for name, node in nodes.items():
             options = ["--join", token, "--label", "class=alike", *node.options]
             cluster.start_agent(name, *options, environment=node.environment)
