@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections import Counter
 from collections.abc import Iterator
 
 from collector import paging, ranges
@@ -23,13 +24,17 @@ from workloads.spec import Workload
 _folded = functools.lru_cache(maxsize=16)(ranges.fold)
 
 
-def node(shown: Node) -> pb.Node:
+def node(shown: Node, *, brief: bool = False) -> pb.Node:
+    counts = Counter((device.kind, device.model) for device in shown.inventory) if brief else {}
     return pb.Node(
         name=shown.name,
         state=pb.NodeState.Value(f"NODE_STATE_{shown.state.upper()}"),
         labels=shown.labels,
-        inventory=shown.inventory,
-        fingerprint=shown.fingerprint,
+        inventory=None if brief else shown.inventory,
+        device_counts=[
+            pb.DeviceCount(kind=kind, model=model, count=n) for (kind, model), n in counts.items()
+        ],
+        fingerprint=None if brief else shown.fingerprint,
         version=shown.version,
         last_seen=shown.last_seen,
         drained=_note(shown.drained),

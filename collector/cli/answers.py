@@ -48,8 +48,8 @@ def runs(stub: OperatorServiceStub, limit: int) -> list[pb.Run]:
     )
 
 
-def nodes(stub: OperatorServiceStub) -> list[pb.Node]:
-    pages = stub.StreamNodes(pb.StreamNodesRequest(), timeout=TIMEOUT)
+def nodes(stub: OperatorServiceStub, *, brief: bool = False) -> list[pb.Node]:
+    pages = stub.StreamNodes(pb.StreamNodesRequest(brief=brief), timeout=TIMEOUT)
     return _either(
         lambda: [each for page in pages for each in page.nodes],
         lambda: list(stub.ListNodes(pb.ListNodesRequest(), timeout=TIMEOUT).nodes),

@@ -21,7 +21,7 @@ _MOST_ROWS = 32
 
 def nodes(config: Path | None, *, as_json: bool) -> None:
     with connect(config) as stub:
-        fleet = answers.nodes(stub)
+        fleet = answers.nodes(stub, brief=not as_json)
     if as_json:
         emit([documents.node(node) for node in fleet])
         return
@@ -44,7 +44,10 @@ def nodes(config: Path | None, *, as_json: bool) -> None:
 
 
 def _devices(node: pb.Node, kind: str) -> str:
-    models = Counter(device.model for device in node.inventory if device.kind == kind)
+    models = Counter({each.model: each.count for each in node.device_counts if each.kind == kind})
+    models.update(
+        device.model for device in node.inventory if device.kind == kind
+    )  # From an older collector.
     return ", ".join(model if kind == "cpu" else f"{count} × {model}" for model, count in models.items())
 
 

@@ -94,7 +94,7 @@ class OperatorService(OperatorServiceServicer):
     ) -> AsyncIterator[pb.StreamNodesResponse]:
         caller = await authorise(self._core.credentials, context, *READERS)
         # On the loop, which changes them. It has a turn after each page.
-        for nodes in paging.grouped(self._nodes()):
+        for nodes in paging.grouped(self._nodes(brief=request.brief)):
             yield pb.StreamNodesResponse(nodes=nodes)
             await confirm(caller, context)
 
@@ -216,8 +216,8 @@ class OperatorService(OperatorServiceServicer):
         async for piece in while_in_force(caller, context, read_files(self._core, run, kind, nodes)):
             yield piece
 
-    def _nodes(self) -> Iterator[pb.Node]:
-        return (views.node(self._core.fleet[name]) for name in self._core.enrolled())
+    def _nodes(self, *, brief: bool = False) -> Iterator[pb.Node]:
+        return (views.node(self._core.fleet[name], brief=brief) for name in self._core.enrolled())
 
     async def _headers(self, limit: int) -> list[pb.Run]:
         return await self._core.read(

@@ -1,6 +1,8 @@
 """Which nodes differ from their class."""
 
 from collector import ranges, views
+from collector.cli.fleet import _devices
+from collector.scheduling import fleet
 from collector.scheduling.fleet import Node
 from collector.verdicts.drift import survey
 from rackproof.v1.common_pb2 import Device
@@ -74,3 +76,14 @@ def test_clocks_are_listed_by_direction():
         ("gpu[001-002]", "clock 3.0 s to 5 min ahead of the collector's"),
         ("gpu005", "clock 2.5 s behind the collector's"),
     ]
+
+
+def test_a_brief_listing_counts_the_devices_as_a_whole_one_does():
+    parts = [("gpu", "H100")] * 7 + [("gpu", "A100"), ("nic", "MT4129")]
+    inventory = [Device(kind=kind, model=model) for kind, model in parts]
+    listed = fleet.Node("n1", inventory=inventory, fingerprint={"kernel": "6.8"})
+
+    brief, whole = views.node(listed, brief=True), views.node(listed)
+
+    assert not brief.inventory and not brief.fingerprint
+    assert _devices(brief, "gpu") == _devices(whole, "gpu") == "7 × H100, 1 × A100"

@@ -346,6 +346,7 @@ class Node(_message.Message):
     HARDWARE_CLASS_FIELD_NUMBER: _builtins.int
     CLOCK_SKEW_FIELD_NUMBER: _builtins.int
     IN_USE_FIELD_NUMBER: _builtins.int
+    DEVICE_COUNTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: Global___NodeState.ValueType
     version: _builtins.str
@@ -366,6 +367,10 @@ class Node(_message.Message):
     def drained(self) -> Global___Note:
         """Set while it is kept out of default selections."""
 
+    @_builtins.property
+    def device_counts(self) -> _containers.RepeatedCompositeFieldContainer[Global___DeviceCount]:
+        """In a brief listing only, in place of the inventory."""
+
     def __init__(
         self,
         *,
@@ -380,10 +385,11 @@ class Node(_message.Message):
         hardware_class: _builtins.str = ...,
         clock_skew: _builtins.float | None = ...,
         in_use: _builtins.bool = ...,
+        device_counts: _abc.Iterable[Global___DeviceCount] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_clock_skew", b"_clock_skew", "_last_seen", b"_last_seen", "clock_skew", b"clock_skew", "drained", b"drained", "last_seen", b"last_seen"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_skew", b"_clock_skew", "_last_seen", b"_last_seen", "clock_skew", b"clock_skew", "drained", b"drained", "fingerprint", b"fingerprint", "hardware_class", b"hardware_class", "in_use", b"in_use", "inventory", b"inventory", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "state", b"state", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clock_skew", b"_clock_skew", "_last_seen", b"_last_seen", "clock_skew", b"clock_skew", "device_counts", b"device_counts", "drained", b"drained", "fingerprint", b"fingerprint", "hardware_class", b"hardware_class", "in_use", b"in_use", "inventory", b"inventory", "labels", b"labels", "last_seen", b"last_seen", "name", b"name", "state", b"state", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clock_skew: _TypeAlias = _typing.Literal["clock_skew"]  # noqa: Y015
     _WhichOneofArgType__clock_skew: _TypeAlias = _typing.Literal["_clock_skew", b"_clock_skew"]  # noqa: Y015
@@ -395,6 +401,31 @@ class Node(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__last_seen) -> _WhichOneofReturnType__last_seen | None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class DeviceCount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
+    model: _builtins.str
+    count: _builtins.int
+    def __init__(
+        self,
+        *,
+        kind: _builtins.str = ...,
+        model: _builtins.str = ...,
+        count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "kind", b"kind", "model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceCount: _TypeAlias = DeviceCount  # noqa: Y015
 
 @_typing.final
 class Note(_message.Message):
@@ -462,12 +493,17 @@ Global___ListNodesResponse: _TypeAlias = ListNodesResponse  # noqa: Y015
 class StreamNodesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    BRIEF_FIELD_NUMBER: _builtins.int
+    brief: _builtins.bool
+    """Leaves out fingerprints and counts the devices, which makes the answer many times smaller."""
     def __init__(
         self,
+        *,
+        brief: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["brief", b"brief"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
