@@ -16,6 +16,7 @@ from collector.server import tls
 from collector.server.agent_service import AgentService
 from collector.server.authority import Authority
 from collector.server.core import Core
+from collector.server.garbage import sweep_when_due
 from collector.server.retention import Retention, prune_regularly
 from collector.server.services import add_services
 from collector.server.site_certificate import SiteFiles
@@ -97,6 +98,7 @@ async def serve(settings: Settings) -> None:
             prune_regularly(core, settings.retention),
             agents.drop_silent_streams(),
             certificates.keep_fresh(core.series),
+            sweep_when_due(),
             notifier.keep_alive(),
         )
         notifier.stopping()
