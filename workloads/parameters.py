@@ -55,6 +55,15 @@ def declared(parameters: Any) -> dict[str, Parameter]:
     return {field.name: field.metadata[Parameter] for field in dataclasses.fields(parameters)}
 
 
+def significant(parameters: Any, values: Mapping[str, Any]) -> dict[str, str]:
+    """Those of `values` that change the result, as a plan would write them."""
+    return {
+        name: each.write(values[name])
+        for name, each in declared(parameters).items()
+        if each.significant and name in values
+    }
+
+
 def restore(parameters_type: Callable[..., T], values: Mapping[str, Any]) -> T:
     """The inverse of `dataclasses.asdict`, after a trip through JSON."""
     return parameters_type(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items()})

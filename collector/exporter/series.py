@@ -10,7 +10,7 @@ from collector.exporter.exposition import Row, Template, template
 from collector.exporter.telemetry import Snapshot
 from collector.model import Job, Purpose, Run, RunState, Stage, Verdict
 from workloads.catalogue import catalogue
-from workloads.parameters import declared
+from workloads.parameters import significant
 from workloads.spec import Metric, Scope, Workload
 from workloads.units import Unit
 
@@ -64,11 +64,7 @@ class Series:
             return
         expires_at = job.finished_at + RESULT_SECONDS
         # Whatever makes two results unlike is a label, or one would overwrite the other.
-        context = {
-            name: parameter.write(step.parameters[name])
-            for name, parameter in declared(workload.parameters).items()
-            if parameter.significant and name in step.parameters
-        }
+        context = significant(workload.parameters, step.parameters)
         context = {name: text for name, text in context.items() if text} | {
             "workload": workload.name,
             "runtime": step.runtime.name,

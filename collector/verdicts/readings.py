@@ -12,7 +12,7 @@ from collector import ranges, wording
 from collector.model import Job, Measurement
 from collector.plans.model import Plan, Step
 from rackproof.causes import Cause
-from workloads.parameters import declared
+from workloads.parameters import significant
 from workloads.spec import Better, Workload
 
 
@@ -110,11 +110,7 @@ def collect(
     plan: Plan, step: Step, workload: Workload, jobs: Sequence[Job]
 ) -> Mapping[Series, list[Reading]]:
     """Where a job measures the same subjects twice, as in both directions, the worse reading counts."""
-    parameters = tuple(
-        (name, parameter.write(step.parameters[name]))
-        for name, parameter in declared(workload.parameters).items()
-        if parameter.significant and name in step.parameters
-    )
+    parameters = tuple(significant(workload.parameters, step.parameters).items())
     metrics = {metric.name: metric for metric in workload.metrics if metric.minimum_effect}
     found: dict[Series, list[Reading]] = {}
 
