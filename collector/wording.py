@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from workloads.units import format_quantity, format_size
 
+UNREADABLE = "cannot read the database"
+"""How the collector begins that error, and so how the command line knows it."""
+
 
 def label_value(name: str, value: str) -> str:
     return format_size(int(value)) if name == "size" and value.isdecimal() else value

@@ -10,6 +10,7 @@ import grpc
 
 from collector.cli.options import Exit, Failure
 from collector.client_config import FILE_NAME, ClientConfig, ConfigError
+from collector.wording import UNREADABLE
 from rackproof.channel import bearer, options_for, trusting
 from rackproof.state import default_folder
 from rackproof.v1.operator_pb2_grpc import OperatorServiceStub
@@ -73,6 +74,8 @@ def _failure(error: grpc.RpcError, address: str) -> Failure:
         return Failure(f"the request is too large for the collector: {details}")
     if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
         return Failure(f"the collector at {address} refused: {details}", Exit.UNREACHABLE)
+    if details.startswith(UNREADABLE):
+        return Failure(f"the collector at {address} {details}", Exit.UNREACHABLE)
     if "handshake" in details.lower() and "verif" in details.lower():
         return Failure(
             f"the server at {address} is not the collector that issued this credential.", Exit.UNREACHABLE

@@ -211,7 +211,7 @@ class Scheduler:
         self._changed = True
         if node.holding == key:
             node.hold(None)
-        if node.name in self._store.members(key.id, key.attempt):
+        if self._store.is_member(key.id, key.attempt, node.name):
             self._store.save_files(key.id, node.name, files)
             if attempt := self.attempt(key):
                 attempt.on_ending(node.name, ending, now)

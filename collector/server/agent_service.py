@@ -132,7 +132,7 @@ class AgentService(AgentServiceServicer):
     async def Upload(self, request: pb.UploadRequest, context: Context) -> pb.UploadResponse:
         name = (await authorise(self._core.credentials, context, Role.AGENT)).name
         job = request.job
-        if name not in self._core.runs.members(job.id, job.attempt):
+        if not self._core.runs.is_member(job.id, job.attempt, name):
             await context.abort(grpc.StatusCode.NOT_FOUND, f"{name} has no part in that job")
         allowance = self._allowances.setdefault(name, limits.Allowance(self._core.files, name))
         try:

@@ -39,6 +39,7 @@ from collector.store.runs import RunStore
 from collector.store.schedules import ScheduleStore
 from collector.store.turns import TurnStore
 from collector.traces.digest import Digest, TraceFiles
+from collector.wording import UNREADABLE
 
 T = TypeVar("T")
 
@@ -173,10 +174,10 @@ class Core:
         await self.until(lambda: not self.scheduler.leases.unreleased(run.id), _RELEASE_SECONDS)
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        """Run a long query off the event loop, on what is committed."""
+        """Run a long query off the event loop, on what is committed. Raises `StateError`."""
 
         def run() -> T:
-            with self._engine.connect() as connection:
+            with database.explained(UNREADABLE), self._engine.connect() as connection:
                 return query(connection)
 
         await self.committed()

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Collection, Mapping
 
 from collector.model import Job, Run
 from collector.server.core import Core
-from collector.store.runs import RunStore
 from rackproof.v1.operator_pb2 import ReadFilesResponse
 
 _PIECE_BYTES = 2**20
@@ -15,9 +14,13 @@ _PATIENCE_SECONDS = 10
 
 
 async def read_files(
-    core: Core, run: Run, kind: str, nodes: Collection[str]
+    core: Core,
+    run: Run,
+    declared: Mapping[tuple[str, str], Mapping[str, int]],
+    kind: str,
+    nodes: Collection[str],
 ) -> AsyncIterator[ReadFilesResponse]:
-    declared = await core.read(lambda connection: RunStore(connection).files(run.id))
+    """`declared` has the sizes that each node gave, by job and node."""
     for job in run.jobs:
         for node in job.nodes:
             if node not in nodes:

@@ -11,6 +11,7 @@ from collector.server import planning
 from collector.server.auth import READERS, Context, authorise, confirm, refuse
 from collector.server.core import Core
 from collector.server.pages import paged
+from collector.server.reading import read
 from collector.store.credentials import Credential, Role
 from collector.store.knowledge import BaselineStore
 from collector.store.past import fingerprint_changes, past_runs
@@ -49,9 +50,11 @@ class FleetService(FleetServiceServicer):
         name = request.node
         if name not in self._core.fleet:
             await refuse(context, unknown_name("node", name, self._core.fleet))
-        baselines = await self._core.read(lambda connection: BaselineStore(connection).of_node(name))
-        runs = await self._core.read(lambda connection: past_runs(connection, name))
-        changes = await self._core.read(lambda connection: fingerprint_changes(connection, name))
+        baselines = await read(
+            self._core, context, lambda connection: BaselineStore(connection).of_node(name)
+        )
+        runs = await read(self._core, context, lambda connection: past_runs(connection, name))
+        changes = await read(self._core, context, lambda connection: fingerprint_changes(connection, name))
         return pb.ExplainResponse(
             node=views.node(self._core.fleet[name]),
             findings=[
@@ -92,13 +95,15 @@ class FleetService(FleetServiceServicer):
     async def _baselines(self, among: pb.BaselineFilter, context: Context) -> list[pb.Baseline]:
         wanted = await self._filter(among, context)
         workloads = [among.workload] if among.workload else None
-        return await self._core.read(
+        return await read(
+            self._core,
+            context,
             lambda connection: _shown(
                 (series, subject, baseline)
                 for series, subjects in BaselineStore(connection).load(workloads).items()
                 for subject, baseline in subjects.items()
                 if wanted(series, baseline)
-            )
+            ),
         )
 
     async def AcceptBaselines(

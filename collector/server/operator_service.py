@@ -18,6 +18,7 @@ from collector.server.auth import READERS, Context, authorise, confirm, refuse, 
 from collector.server.core import Core
 from collector.server.downloads import read_files
 from collector.server.pages import paged
+from collector.server.reading import read
 from collector.store.credentials import Credential, Role, new_secret
 from collector.store.listing import newest_first
 from collector.store.runs import RunStore
@@ -127,13 +128,13 @@ class OperatorService(OperatorServiceServicer):
 
     async def ListRuns(self, request: pb.ListRunsRequest, context: Context) -> pb.ListRunsResponse:
         await authorise(self._core.credentials, context, *READERS)
-        return pb.ListRunsResponse(runs=await self._headers(request.limit))
+        return pb.ListRunsResponse(runs=await self._headers(request.limit, context))
 
     async def StreamRuns(
         self, request: pb.StreamRunsRequest, context: Context
     ) -> AsyncIterator[pb.StreamRunsResponse]:
         caller = await authorise(self._core.credentials, context, *READERS)
-        headers = await self._headers(request.limit)
+        headers = await self._headers(request.limit, context)
         async for page in paged(caller, context, paging.continued(headers, "id")):
             yield pb.StreamRunsResponse(runs=page)
 
@@ -210,18 +211,25 @@ class OperatorService(OperatorServiceServicer):
             await refuse(
                 context, f"run {run.id} is on {ranges.fold(run.plan.nodes)}, not {ranges.fold(strangers)}"
             )
-        if pruned := await self._core.read(lambda connection: RunStore(connection).pruning.of_files(run.id)):
+        if pruned := await read(
+            self._core, context, lambda connection: RunStore(connection).pruning.of_files(run.id)
+        ):
             await context.abort(grpc.StatusCode.NOT_FOUND, pruned)
         kind = "artifacts/" if request.kind == pb.ReadFilesRequest.KIND_ARTIFACTS else "logs/"
-        async for piece in while_in_force(caller, context, read_files(self._core, run, kind, nodes)):
+        declared = await read(self._core, context, lambda connection: RunStore(connection).files(run.id))
+        async for piece in while_in_force(
+            caller, context, read_files(self._core, run, declared, kind, nodes)
+        ):
             yield piece
 
     def _nodes(self, *, brief: bool = False) -> Iterator[pb.Node]:
         return (views.node(self._core.fleet[name], brief=brief) for name in self._core.enrolled())
 
-    async def _headers(self, limit: int) -> list[pb.Run]:
-        return await self._core.read(
-            lambda connection: [views.run_header(run) for run in newest_first(connection, limit or None)]
+    async def _headers(self, limit: int, context: Context) -> list[pb.Run]:
+        return await read(
+            self._core,
+            context,
+            lambda connection: [views.run_header(run) for run in newest_first(connection, limit or None)],
         )
 
     async def _snapshot(self, request: pb.GetRunRequest, context: Context) -> Run:
@@ -241,10 +249,12 @@ class OperatorService(OperatorServiceServicer):
     async def _stored(
         self, run_id: str, context: Context, measured: Literal["all", "headlines", "none"]
     ) -> Run:
-        run = await self._core.read(lambda connection: RunStore(connection).get(_number(run_id), measured))
+        run = await read(
+            self._core, context, lambda connection: RunStore(connection).get(_number(run_id), measured)
+        )
         if run is None:
-            pruned = await self._core.read(
-                lambda connection: RunStore(connection).pruning.of_run(_number(run_id))
+            pruned = await read(
+                self._core, context, lambda connection: RunStore(connection).pruning.of_run(_number(run_id))
             )
             await context.abort(
                 grpc.StatusCode.NOT_FOUND, pruned or f"there is no run {run_id[:50]!r}; see `collector runs`"

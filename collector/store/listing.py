@@ -11,6 +11,13 @@ from collector.store.schema import job_nodes, runs
 _AT_ONCE = 50
 
 
+def runs_before(connection: Connection, before: int | None, limit: int) -> list[Run]:
+    """By their numbers, the highest first, and without their jobs."""
+    query = select(runs.c.id).order_by(runs.c.id.desc()).limit(limit)
+    ids = connection.scalars(query if before is None else query.where(runs.c.id < before)).all()
+    return RunStore(connection).latest(None, among=ids)
+
+
 def newest_first(connection: Connection, limit: int | None, node: str | None = None) -> Iterator[Run]:
     """With each import at the time of its log, and without their jobs."""
     if node is None:

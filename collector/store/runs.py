@@ -1,4 +1,4 @@
-"""Runs, their jobs and their measurements."""
+"""Runs and their jobs."""
 
 import dataclasses
 import json
@@ -12,7 +12,6 @@ from sqlalchemy import (
     Row,
     Select,
     bindparam,
-    delete,
     false,
     insert,
     null,
@@ -26,7 +25,6 @@ from collector.model import (
     Job,
     JobState,
     Judgement,
-    Measurement,
     Order,
     Outcome,
     Purpose,
@@ -39,8 +37,9 @@ from collector.model import (
 from collector.plans.model import Plan
 from collector.store.allocations import AllocationStore
 from collector.store.fingerprints import FingerprintStore
+from collector.store.measurements import MeasurementStore, headlines
 from collector.store.pruning import PruningStore, is_pruned
-from collector.store.schema import job_nodes, jobs, measurements, runs
+from collector.store.schema import job_nodes, jobs, runs
 from rackproof.causes import Cause
 
 _RUNS = select(runs).where(~is_pruned(runs.c.id))
@@ -55,17 +54,13 @@ _MEMBERS = (
     .join(jobs)
     .where(jobs.c.id == _JOB, jobs.c.attempt == bindparam("attempt"), ~is_pruned(jobs.c.run_id))
 )
+_MEMBER = _MEMBERS.where(job_nodes.c.node == bindparam("member"))
 _FILES = select(job_nodes.c.node, job_nodes.c.files).where(job_nodes.c.job_id == _JOB).order_by("position")
-_MEASUREMENTS = select(measurements).where(measurements.c.job_id == _JOB).order_by(measurements.c.id)
-_MEASUREMENT_IDS = _MEASUREMENTS.with_only_columns(measurements.c.id)
-_ADD_MEASUREMENT = insert(measurements)
-_MARK_HEADLINE = update(measurements).where(measurements.c.id == bindparam("chosen")).values(headline=True)
-_MEASURED = [field.name for field in dataclasses.fields(Measurement)]
 
 
-class RunStore:
+class RunStore(MeasurementStore):
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        super().__init__(connection)
         self.fingerprints = FingerprintStore(connection)
         self.allocations = AllocationStore(connection)
         self.pruning = PruningStore(connection)
@@ -103,7 +98,7 @@ class RunStore:
     def begin_attempt(self, job: Job) -> None:
         """An aborted attempt is repeated from its start, so what it left would count twice."""
         if job.attempt > 1:
-            self._connection.execute(delete(measurements).where(measurements.c.job_id == job.id))
+            self.remove_measurements(job.id)
             blank = update(job_nodes).where(job_nodes.c.job_id == job.id).values(ending=null(), files=null())
             self._connection.execute(blank)
         self.save_job(job)
@@ -138,6 +133,14 @@ class RunStore:
             return known
         return frozenset(self._connection.scalars(_MEMBERS, {"job": job_id, "attempt": attempt}))
 
+    def is_member(self, job_id: str, attempt: int, node: str) -> bool:
+        """Of `members`, which for a large job that has ended would be read again for each node."""
+        if known := self._members.get((job_id, attempt)):
+            return node in known
+        return (
+            self._connection.scalar(_MEMBER, {"job": job_id, "attempt": attempt, "member": node}) is not None
+        )
+
     def files(self, run_id: int) -> dict[tuple[str, str], Mapping[str, int]]:
         """What each node has declared for each job."""
         query = select(job_nodes).join(jobs).where(jobs.c.run_id == run_id)
@@ -151,24 +154,8 @@ class RunStore:
         """What each node has declared for the job, in the job's order of nodes."""
         return {row.node: row.files or {} for row in self._connection.execute(_FILES, {"job": job_id})}
 
-    def add_measurements(self, job_id: str, new: Sequence[Measurement], now: float) -> None:
-        if rows := [
-            {n: getattr(m, n) for n in _MEASURED} | {"job_id": job_id, "received_at": now} for m in new
-        ]:
-            self._connection.execute(_ADD_MEASUREMENT, rows)
-
-    def measurements_of(self, job_id: str) -> list[Measurement]:
-        return [_measurement(row) for row in self._connection.execute(_MEASUREMENTS, {"job": job_id})]
-
-    def mark_headlines(self, job: Job, positions: Sequence[int]) -> None:
-        ids = self._connection.scalars(_MEASUREMENT_IDS, {"job": job.id}).all()
-        if chosen := [{"chosen": ids[position]} for position in positions]:
-            self._connection.execute(_MARK_HEADLINE, chosen)
-        for position in positions:
-            job.measurements[position] = dataclasses.replace(job.measurements[position], headline=True)
-
     def get(self, run_id: int, measured: Literal["all", "headlines", "none"] = "all") -> Run | None:
-        wanted = {"all": true(), "headlines": measurements.c.headline, "none": false()}[measured]
+        wanted = {"all": true(), "headlines": headlines(), "none": false()}[measured]
         return next(self._load(_RUNS.where(runs.c.id == run_id), wanted), None)
 
     def unfinished(self) -> Iterator[Run]:
@@ -177,7 +164,7 @@ class RunStore:
     def headlines_since(self, time: float) -> Iterator[Run]:
         """Recent fleet runs, with only their headline measurements. Only these say how the fleet is now."""
         recent = runs.c.finished_at.is_(None) | (runs.c.finished_at >= time)
-        return self._load(_RUNS.where(recent, runs.c.kind == RunKind.FLEET), measurements.c.headline)
+        return self._load(_RUNS.where(recent, runs.c.kind == RunKind.FLEET), headlines())
 
     def latest(self, limit: int | None, among: Sequence[int] | None = None) -> list[Run]:
         """Without their jobs."""
@@ -197,14 +184,11 @@ class RunStore:
                 select(job_nodes).join(jobs).where(of_run).order_by(job_nodes.c.position)
             ):
                 members[row.job_id].append(row)
-            by_id = {
-                row.id: _job(row, members[row.id], self.fingerprints)
+            run.jobs = [
+                _job(row, members[row.id], self.fingerprints)
                 for row in self._connection.execute(select(jobs).where(of_run).order_by(jobs.c.number))
-            }
-            results = select(measurements).join(jobs).where(of_run, wanted).order_by(measurements.c.id)
-            for row in self._connection.execute(results):
-                by_id[row.job_id].measurements.append(_measurement(row))
-            run.jobs = list(by_id.values())
+            ]
+            self.load_measurements(run, wanted)
             run.allocations = self.allocations.of(run.id) if run.plan.slurm else []
             yield run
 
@@ -279,10 +263,4 @@ def _job(row: Row[Any], members: Sequence[Row[Any]], fingerprints: FingerprintSt
             if (ending := member.ending)
         },
         judgement=_judgement(row.judgement) if row.judgement else None,
-    )
-
-
-def _measurement(row: Row[Any]) -> Measurement:
-    return Measurement(
-        row.metric, row.value, row.unit, tuple(row.nodes), row.labels, row.devices, row.ceiling, row.headline
     )

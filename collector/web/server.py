@@ -116,6 +116,10 @@ class _Site:
             reply = Reply(b"", "text/plain", HTTPStatus.FOUND, {"Location": location})
         except Refusal as refusal:
             reply = _refused(request, refusal)
+        except StateError as error:
+            log.warning("%s", error)
+            why = "The collector cannot read its database. Its log says why."
+            reply = _refused(request, Refusal(HTTPStatus.SERVICE_UNAVAILABLE, why))
         except web.HTTPNotFound:
             reply = _not_found(request)
         except web.HTTPMethodNotAllowed:

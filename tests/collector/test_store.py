@@ -113,6 +113,8 @@ def test_any_text_and_number_that_sqlite_holds_comes_back_the_same_from_either_d
 
         assert store.get(run.id) == dataclasses.replace(run, jobs=[job])
         assert store.members(job.id, job.attempt) == {"a"} and not store.members(odd, 1)
+        asked = [(job.attempt, "a"), (job.attempt, odd), (1, "a")]
+        assert [store.is_member(job.id, *each) for each in asked] == [True, False, False]
         assert store.get(2**62) is None
 
 

@@ -6,9 +6,13 @@ import shutil
 import signal
 import tarfile
 
+import grpc
 import pytest
 
+from collector.cli.client import connect
+from rackproof.v1.operator_pb2 import WatchRunRequest
 from tests.lab.cluster import Cluster, values
+from tests.web.client import fetch
 
 
 def where(cluster):
@@ -118,3 +122,25 @@ def test_a_collector_starts_only_on_its_own_database_and_only_alone(tmp_path, po
         assert "would leave behind" in refusal(tmp_path / "c", "--database", url)
         (tmp_path / "c" / "collector.db").unlink()
         assert "has lost its collector.db" in refusal(tmp_path / "c")
+
+
+@pytest.mark.sqlite
+def test_a_database_that_takes_no_more_connections_is_named_and_reads_work_again_afterwards(
+    tmp_path, postgres
+):
+    postgres.execute("CREATE DATABASE crowded")
+    with Cluster(tmp_path) as cluster:
+        cluster.serve("--database", postgres.url("crowded"))
+        postgres.execute("ALTER DATABASE crowded ALLOW_CONNECTIONS false")
+
+        said = cluster.cli("runs", expect=4).stderr
+        assert "cannot read the database" in said and "not currently accepting connections" in said
+        assert "SELECT" not in said and "Is it running?" not in said
+        with connect(cluster.config) as stub, pytest.raises(grpc.RpcError) as refusal:
+            list(stub.WatchRun(WatchRunRequest(id="1")))
+        assert refusal.value.code() is grpc.StatusCode.UNAVAILABLE
+        page = fetch(cluster.http, "/runs")
+        assert page.status == 503 and "cannot read its database" in page.text
+
+        postgres.execute("ALTER DATABASE crowded ALLOW_CONNECTIONS true")
+        assert cluster.json("runs") == []

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from collector import wording
+from collector.store.listing import runs_before
 from collector.verdicts.finding import About
 from collector.verdicts.recovery import OpenFinding
-from collector.web import health, node_map, progress, queries
+from collector.web import health, node_map, progress
 from collector.web.health import Health, Status
 from collector.web.visit import View, Visit
 
@@ -50,7 +51,7 @@ def page(visit: Visit) -> View:
         "named": len(fleet) <= _MOST_NAMED_TILES,
         "findings": findings[:_FINDINGS],
         "finding_count": len(findings),
-        "runs": [progress.summary(core, run) for run in queries.runs_before(visit.connection, None, _RUNS)],
+        "runs": [progress.summary(core, run) for run in runs_before(visit.connection, None, _RUNS)],
     }
     seconds = 2 * progress.LIVE_SECONDS if core.scheduler.runs else progress.IDLE_SECONDS
     return View("fleet.html", answer, values, seconds)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collector import ranges
 from collector.model import Job, JobState, Run, RunKind
 from collector.store.runs import RunStore
-from collector.web import logs, progress, queries
+from collector.web import logs, progress
 from collector.web.pages import run as run_page
 from collector.web.visit import NotFound, View, Visit
 from rackproof.causes import Cause
@@ -27,8 +27,9 @@ def page(visit: Visit) -> View:
     if node not in nodes:
         raise NotFound(f"Job {job.number} is on {ranges.fold(nodes)}, not {node[:128]!r}.")
 
-    pruned = RunStore(visit.connection).pruning.of_files(run.id)
-    declared = {} if pruned else queries.declared_files(visit.connection, job.id, node)
+    runs = RunStore(visit.connection)
+    pruned = runs.pruning.of_files(run.id)
+    declared = {} if pruned else runs.files_of(job.id)[node]
     files, most, end = logs.files(store, job, node, declared, logs.LOGS), logs.TAIL_BYTES, None
     # The name is only ever compared with those that exist, so it cannot lead to another file.
     if (chosen := visit.query.get("log")) is not None:

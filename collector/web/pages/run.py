@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from collector import ranges
 from collector.model import Job, JobState, Judgement, Run, Verdict
 from collector.reports import results
+from collector.store.measurements import headlines
 from collector.store.runs import RunStore
-from collector.web import progress, queries
+from collector.web import progress
 from collector.web.visit import NotFound, View, Visit, whole_number
 from workloads.catalogue import catalogue
 from workloads.units import format_quantity
@@ -26,7 +27,7 @@ class JobRow:
 
 def page(visit: Visit) -> View:
     run = load(visit)
-    queries.add_charted_measurements(visit.connection, run)
+    RunStore(visit.connection).load_measurements(run, headlines(and_all_of=_charted(run)))
     summary = progress.summary(visit.core, run)
     failed, node = set(summary.failed), visit.query.get("node")
     if node is not None and node not in run.plan.nodes:
@@ -62,6 +63,11 @@ def load(visit: Visit) -> Run:
         for job, current in zip(run.jobs, list(live.jobs), strict=False):
             job.activity, job.samples = current.activity, dict(current.samples)
     return run
+
+
+def _charted(run: Run) -> set[str]:
+    known = [catalogue().get(step.workload) for step in run.plan.steps]
+    return {metric.name for each in known if each for metric in each.metrics if metric.headline}
 
 
 def job_row(run: Run, job: Job) -> JobRow:

@@ -1,6 +1,7 @@
 """Runs, newest first."""
 
-from collector.web import progress, queries
+from collector.store.listing import runs_before
+from collector.web import progress
 from collector.web.visit import View, Visit
 
 _RUNS = 25
@@ -9,7 +10,7 @@ _RUNS = 25
 def page(visit: Visit) -> View:
     # By id and not by page, so that new runs do not shift what someone is reading.
     before = visit.number("before")
-    found = queries.runs_before(visit.connection, before, _RUNS + 1)
+    found = runs_before(visit.connection, before, _RUNS + 1)
     runs = found[:_RUNS]
     values = {
         "runs": [progress.summary(visit.core, run) for run in runs],
