@@ -4,25 +4,24 @@ import asyncio
 import contextlib
 import json
 import logging
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from agent import network
 from agent.builds.supply import Site, Supply
 from agent.identity import Identity
-from agent.jobs.endings import CHECK, Failure, from_exit, kills_for_memory
-from agent.jobs.journal import BAD_EVENT, Event, Journal
+from agent.jobs import placement
+from agent.jobs.endings import CHECK, Failure
+from agent.jobs.journal import Journal
 from agent.jobs.lookout import Lookout
-from agent.jobs.watchdog import SUSPENDED_SECONDS, Watchdog
+from agent.jobs.processes import Processes
 from agent.node import Node
 from agent.outgoing import Outgoing
 from agent.probes.source import Facts
 from agent.runtimes.environment import environment_fingerprint
-from agent.runtimes.launcher import Launcher, Process
+from agent.runtimes.launcher import Launcher
 from agent.runtimes.leftovers import sweep_remote_ranks
 from agent.runtimes.pool import Runtimes
-from agent.spool import key_name
 from agent.spool.room import Level, Room
 from rackproof.causes import Cause
 from rackproof.redaction import redact, secret_values
@@ -31,12 +30,7 @@ from workloads import spec
 from workloads.catalogue import catalogue
 from workloads.rank.errors import Unprepared, WorkloadError
 
-_POLL_SECONDS = 0.25
 _LOOK_SECONDS = 2.0
-# After one rank fails, the others get this long to say why they did.
-_GRACE_SECONDS = 0.5
-_KILL_SECONDS = 3.0
-_DUMP_POLLS = 4
 
 log = logging.getLogger(__name__)
 
@@ -60,10 +54,8 @@ class Job:
         loop = asyncio.get_running_loop()
         self._start: asyncio.Future[Start] = loop.create_future()
         self._stop: asyncio.Future[Failure] = loop.create_future()
-        self._processes: dict[str, Process] = {}
-        self._watchdog: Watchdog | None = None
+        self._processes = Processes(request, self._fabric, runtimes, journal, outgoing)
         self._lookout: Lookout | None = None
-        self._kills_before = kills_for_memory()
 
     @property
     def started(self) -> bool:
@@ -86,9 +78,10 @@ class Job:
         looking.cancel()
         if work.cancel():
             await asyncio.wait([work])
-            hang = self._watchdog and self._watchdog.check_when_stopped()
+            watchdog = self._processes.watchdog
+            hang = watchdog and watchdog.check_when_stopped()
             self.journal.failures.append(hang or self._stop.result())
-        await self._kill()
+        await self._processes.kill()
         await self._runtimes.containers.release()
         if self.started:
             await asyncio.to_thread(sweep_remote_ranks, self.request)
@@ -175,7 +168,7 @@ class Job:
                 )
                 return
             self._spawn_ranks(workload, launcher, offer, addresses)
-            await self._watch(launcher)
+            await self._processes.watch(launcher)
 
     async def _set_up(self) -> tuple[Site, dict[str, str]]:
         """The image and the build, each under a deadline of its own, and what they add to the fingerprint."""
@@ -202,13 +195,9 @@ class Job:
         ranks = self.request.ranks_per_node or None
         node = {"name": self._node.name, "expected_gpus": self._node.expected_gpus, "ranks": ranks}
         task = {"function": workload.check, "node": node}
-        process = self._spawn(CHECK, workload, launcher, task, {})
-        await self._await_check(process)
-        ready = next((event for _, event in self.journal.read() if event["event"] == "ready"), None)
-        if ready is None:
-            self._note_exit(CHECK, process)
+        self._processes.spawn(CHECK, workload, launcher, task, self._environment)
+        if (ready := await self._processes.await_check()) is None:
             return False
-        del self._processes[CHECK]
         hidden = secret_values(named=self._secrets.values())
         offer.ranks, offer.accelerator = ready["ranks"], ready["accelerator"]
         offer.details = redact(json.dumps(ready["details"]), hidden)
@@ -217,14 +206,6 @@ class Job:
         offer.fingerprint.update({f"fabric.{key}": text for key, text in self._fabric.written().items()})
         offer.fingerprint.update({key: redact(text, hidden) for key, text in ready["fingerprint"].items()})
         return True
-
-    async def _await_check(self, process: Process) -> None:
-        stopped_for = 0.0
-        while not process.exited.done():
-            if stopped_for >= SUSPENDED_SECONDS:
-                raise Unprepared("its check's process was stopped, and gave no answer.")
-            await asyncio.wait([process.exited], timeout=_POLL_SECONDS)
-            stopped_for = stopped_for + _POLL_SECONDS if process.is_suspended() else 0
 
     def _spawn_ranks(
         self, workload: spec.Workload, launcher: Launcher, offer: Offer, addresses: list[network.Address]
@@ -238,145 +219,11 @@ class Job:
                 "their containers. Give the step `runtime: {image: none}`."
             )
         position = self.journal.nodes.index(self._node.name)
-        interface = next(a.interface for a in addresses if str(a.value.ip) == members[position].address)
-        first_rank = sum(member.ranks for member in members[:position])
-        task = {
-            "function": workload.program,
-            "launches_remotely": workload.launches_remotely,
-            "node_index": position,
-            "accelerator": offer.accelerator,
-            "members": [
-                {
-                    "node": m.node,
-                    "address": m.address,
-                    "port": m.port,
-                    "ranks": m.ranks,
-                    "details": json.loads(m.details),
-                }
-                for m in members
-            ],
-        }
-        # Left alone, Gloo advertises whatever the host's name resolves to, which is often loopback.
-        defaults = {
-            "GLOO_SOCKET_IFNAME": interface,
-            "NCCL_SOCKET_IFNAME": f"={interface}",
-            "NCCL_DEBUG": "WARN",
-            **self._fabric.nccl_variables(),
-        }
-        shared = {name: value for name, value in defaults.items() if f"env.{name}" not in offer.fingerprint}
-        shared |= {
-            "MASTER_ADDR": members[0].address,
-            "MASTER_PORT": str(members[0].port),
-            "WORLD_SIZE": str(sum(member.ranks for member in members)),
-            "GROUP_RANK": str(position),
-            "GROUP_WORLD_SIZE": str(len(members)),
-            "LOCAL_WORLD_SIZE": str(offer.ranks),
-        }
-        for local in range(offer.ranks):
-            variables = shared | {"RANK": str(first_rank + local), "LOCAL_RANK": str(local)}
-            self._spawn(
-                f"rank {first_rank + local}", workload, launcher, task | {"local_index": local}, variables
+        for rank in placement.ranks(workload, members, position, offer, addresses, self._fabric):
+            self._processes.spawn(
+                rank.name, workload, launcher, rank.task, self._environment | rank.variables
             )
 
-    def _spawn(
-        self,
-        name: str,
-        workload: spec.Workload,
-        launcher: Launcher,
-        task: dict[str, Any],
-        variables: Mapping[str, str],
-    ) -> Process:
-        task = task | {
-            "events": str(self.journal.events_path(name)),
-            "parameters_type": f"{workload.parameters.__module__}:{workload.parameters.__qualname__}",
-            "parameters": json.loads(self.request.parameters),
-            "fabric": self._fabric.written(),
-            "job": key_name(self.request.job),
-        }
-        environment = {**self._runtime.environment, **self._secrets, **variables}
-        self._processes[name] = launcher.spawn(
-            task, self.journal.folder, self.journal.log_path(name), environment
-        )
-        return self._processes[name]
-
-    async def _watch(self, launcher: Launcher) -> None:
-        running = dict(self._processes)
-        now = time.monotonic()
-        deadline = now + self.request.timeout_seconds
-        watchdog = self._watchdog = Watchdog(running, self.request.stall_seconds)
-        failed = False
-        while running:
-            await asyncio.wait([process.exited for process in running.values()], timeout=_POLL_SECONDS)
-            before, now = now, time.monotonic()
-            if not launcher.is_stopped():  # It would report no exit, and a finished rank would seem hung.
-                watchdog.advance(now - before)
-            for name, event in self.journal.read():
-                self._on_event(name, event, watchdog)
-            if self.journal.is_over_a_limit:
-                return
-            self.journal.copy_logs()
-            for name, process in list(running.items()):
-                watchdog.suspended(name, process.is_suspended())
-                if process.exited.done() and not self.journal.is_behind(name):
-                    del running[name]
-                    watchdog.exited(name)
-                    if process.exited.result() != 0:
-                        self._note_exit(name, process)
-                        failed, deadline = True, min(deadline, now + _GRACE_SECONDS)
-            self._show(watchdog.activity)
-            if running and (stuck := watchdog.check() or self._overdue(now > deadline, failed, watchdog)):
-                self.journal.failures.append(stuck)
-                return
-
-    def _overdue(self, is_late: bool, failed: bool, watchdog: Watchdog) -> Failure | None:
-        if not is_late:
-            return None
-        hang = watchdog.check_when_stopped()
-        if hang or failed:
-            return hang or Failure(Cause.STOPPED, "")
-        return Failure(
-            Cause.TIMED_OUT,
-            f"still at {watchdog.activity} after the step's timeout of {self.request.timeout_seconds:g} s",
-        )
-
-    def _on_event(self, name: str, event: Event, watchdog: Watchdog) -> None:
-        with contextlib.suppress(*BAD_EVENT):  # A sample may be dropped.
-            if event["event"] == "pulse":
-                watchdog.pulse(name, str(event["activity"]), bool(event["waiting"]), event["since"])
-                return
-            watchdog.progress()
-            if event["event"] == "sample":
-                self._outgoing.sample(self.request.job, str(event["metric"]), float(event["value"]))
-
-    def _note_exit(self, name: str, process: Process) -> None:
-        status = process.exited.result()
-        # A rank that says why it fails exits with 1. Any other status is news.
-        if name not in self.journal.gave_reason or status != 1:
-            tail, ran_out = self.journal.log_tail(name), kills_for_memory() > self._kills_before
-            self.journal.failures.append(from_exit(name, status, tail, memory_ran_out=ran_out))
-
-    async def _dump_stacks(self, alive: Mapping[str, Process]) -> None:
-        for process in alive.values():
-            process.dump_stacks()
-        for _ in range(_DUMP_POLLS):
-            await asyncio.sleep(_POLL_SECONDS)
-            able = (name for name, each in alive.items() if not (each.exited.done() or each.is_suspended()))
-            if all("most recent call first" in self.journal.log_tail(name) for name in able):
-                return
-
-    async def _kill(self) -> None:
-        alive = {name: process for name, process in self._processes.items() if not process.exited.done()}
-        if not alive:
-            return
-        exits = [process.exited for process in alive.values()]
-        if any(
-            failure.cause in (Cause.HUNG, Cause.STALLED, Cause.TIMED_OUT) for failure in self.journal.failures
-        ):
-            await self._dump_stacks(alive)
-        for process in alive.values():
-            process.kill()
-        self._runtimes.kill_stopped_launchers(at_once=True)
-        await asyncio.wait(exits, timeout=_KILL_SECONDS)
-        for name, process in alive.items():
-            if not process.exited.done():
-                log.error("%s (process %s) survives SIGKILL, so it is stuck in the kernel", name, process.pid)
+    @property
+    def _environment(self) -> dict[str, str]:
+        return {**self._runtime.environment, **self._secrets}

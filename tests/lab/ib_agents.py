@@ -29,9 +29,10 @@ def see_only(devices):
 def main(agents):
     """`agents` has the devices and the arguments of each. This ends when one of them does."""
     os.environ |= {"GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
-    command, job, _ = map(importlib.import_module, ("agent.cli", "agent.jobs.job", "agent.daemon"))
+    modules = ("agent.cli", "agent.jobs.job", "agent.jobs.processes", "agent.daemon")
+    command, job, processes, _ = map(importlib.import_module, modules)
     # The guest is some 25 times slower than a node. At their usual pace, the agents would do little but poll.
-    job._POLL_SECONDS *= 4
+    processes._POLL_SECONDS *= 4
     job._LOOK_SECONDS *= 3
     # Typer imports more when it first reads an option.
     with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
