@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import queue
 import re
 import secrets
@@ -23,6 +24,7 @@ from rackproof.v1 import agent_pb2 as pb
 from rackproof.v1.agent_pb2_grpc import AgentServiceStub
 from tests.lab.cluster import Cluster
 from tests.lab.monitoring import Prometheus
+from tests.lab.postgres import Server
 
 T = TypeVar("T")
 
@@ -61,7 +63,11 @@ class Rig(contextlib.ExitStack):
     def __init__(self, folder: Path, most_agents: int) -> None:
         super().__init__()
         allow_files(most_agents)
-        self.cluster = self.enter_context(Cluster(folder, patience=PATIENCE_SECONDS)).serve()
+        is_on_postgres = os.environ.get("RACKPROOF_BENCH_DATABASE") == "postgresql"
+        server = self.enter_context(Server()) if is_on_postgres else None
+        self.cluster = self.enter_context(Cluster(folder, patience=PATIENCE_SECONDS))
+        self.cluster.postgres = server
+        self.cluster.serve()
         self._token = JoinToken.decode(self.cluster.token("--ttl", "1d"))
         self.fleet = self.enter_context(SimulatedFleet(self._token))
 

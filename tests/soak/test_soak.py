@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,12 @@ from pathlib import Path
 import pytest
 
 from tests.lab import needs
+from tests.lab.cluster import wait_for
 from tests.lab.postgres import Server
 from tests.soak import checks
+from tests.soak.evidence import strays
 from tests.soak.faults import KINDS
+from tests.soak.service import Service
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -62,6 +66,8 @@ def life(memory=0, descriptors=0):
         ("stuck", lambda _, fleet: last_run(fleet).update(verdict="inconclusive")),
         ("blamed", lambda _, fleet: last_run(fleet).update(failed={"lite1": ["hung"]})),
         ("blamed", lambda _, fleet: fleet["findings"].append(finding(fleet))),
+        ("orphaned", lambda evidence, _: evidence["strays"].append("7 sleep")),
+        ("crashed", lambda evidence, _: evidence["crashes"].append("lite1 exited with 1")),
         ("leaked", lambda evidence, _: evidence["lives"].append(life(memory=100_000))),
         ("leaked", lambda evidence, _: evidence["lives"].append(life(descriptors=1))),
     ],
@@ -72,3 +78,22 @@ def test_a_check_fails_on_spoilt_evidence(soaked, check, spoil):
     spoil(evidence, evidence["fleets"][0])
 
     assert list(checks.problems(evidence)) == [check]
+
+
+@pytest.mark.parametrize(("may_exit_until", "crashes"), [(0, 1), (math.inf, 0)])
+def test_a_service_that_exits_by_itself_has_crashed_unless_a_fault_excuses_it(
+    tmp_path, may_exit_until, crashes
+):
+    service = Service(tmp_path, "lone", "rackproof-agent", "run", "--no-such-option", disk=False)
+    service.may_exit_until = may_exit_until
+    service.start()
+    wait_for(lambda: service.process.poll() is not None, "its exit")
+
+    service.supervise()
+
+    assert [crash.partition(":")[0] for crash in service.crashes] == ["lone exited with 2"] * crashes
+
+
+def test_a_process_of_no_service_is_a_stray():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
+        assert f"{process.pid} cat" in strays([], None)
