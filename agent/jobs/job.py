@@ -11,7 +11,7 @@ from agent import network
 from agent.builds.supply import Site, Supply
 from agent.identity import Identity
 from agent.jobs import placement
-from agent.jobs.endings import CHECK, Failure
+from agent.jobs.endings import CHECK, Failure, root_cause
 from agent.jobs.journal import Journal
 from agent.jobs.lookout import Lookout
 from agent.jobs.processes import Processes
@@ -90,8 +90,15 @@ class Job:
             self.journal.failures = [self._stop.result()]
         elif self._lookout and self.started:
             await self._look(self._lookout, last=True)
+        self._excuse_a_crash_on_a_full_disk()
         if self._lookout:
             self.journal.counters = self._lookout.counters
+
+    def _excuse_a_crash_on_a_full_disk(self) -> None:
+        """Libraries seldom name that cause, and a mapped file that cannot grow gives SIGBUS."""
+        failure = root_cause(self.journal.failures)
+        if failure.cause is Cause.CRASHED and (full := self._room.full_disk()):
+            self.journal.failures.append(Failure(Cause.UNPREPARED, f"{full}, and {failure.message}"))
 
     async def _keep_looking(self) -> None:
         while not self._stop.done():

@@ -142,8 +142,9 @@ class Journal:
         self._measured_bytes += measurement.ByteSize()
         if self.is_over_a_limit:
             limit = f"{MOST_MEASUREMENTS:,} measurements or {MOST_MEASURED_BYTES // 2**20} MiB of them"
+            # Its ranks are killed for this, so it needs a cause that excuses what becomes of their peers.
             self.failures.append(
-                Failure(Cause.INCOMPLETE, f"a job may report {limit} on a node. Split it into steps.")
+                Failure(Cause.UNPREPARED, f"a job may report {limit} on a node. Split it into steps.")
             )
         else:
             self._unsaved.append(Record(job=self._request.job, measurement=measurement))

@@ -53,6 +53,13 @@ class Room:
             f"its spool is full, so it takes no jobs: {self._why()}" if self.measure() is Level.FULL else ""
         )
 
+    def full_disk(self) -> str:
+        """Says so, if it is. The spool's own limit keeps no rank from writing."""
+        with contextlib.suppress(OSError):
+            if shutil.disk_usage(self._state).free < FREE_FOR_JOBS:
+                return f"the disk of {self._state} is full"
+        return ""
+
     def samples(self) -> dict[Series, float]:
         level = self.measure()
         values: dict[Metric, float] = {

@@ -35,6 +35,7 @@ _VANISHED = (
     Cause.UNPREPARED,
     Cause.INTERRUPTED,
     Cause.OFFLINE,
+    Cause.TIMED_OUT,
     Cause.IN_USE,
     Cause.HARDWARE_FAILED,
     Cause.DEGRADED,

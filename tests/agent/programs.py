@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+from workloads.rank.errors import Unprepared
 from workloads.spec import Readiness
 
 
@@ -71,3 +72,11 @@ def show_life_by_samples_alone(rank, _parameters):
         rank.sample("latency", 1)
         time.sleep(0.1)
     rank.measure("latency", Path("events/rank-0.jsonl").read_text().count('"sample"'))
+
+
+def die_of_a_bus_error(_rank, _parameters):
+    os.kill(os.getpid(), signal.SIGBUS)
+
+
+def give_a_very_long_reason(_rank, _parameters):
+    raise Unprepared("it lacks " + "\U0001f4a5" * 300_000)

@@ -156,6 +156,13 @@ def test_a_partner_that_goes_offline_in_a_later_round_is_replaced(kind, gone):
     assert not_passed(outcome) <= {"n3", gone}
 
 
+def test_a_crash_beside_a_node_that_ran_out_of_time_blames_nobody():
+    endings = {"n1": Ending(Cause.CRASHED, "x"), "n2": Ending(Cause.TIMED_OUT, "y")}
+    fault = faults.only(has_all("n1", "n2"), lambda _: endings)
+    outcome = World(names(2), fault=fault).run(None)
+    assert (outcome.verdict, failed(outcome)) == (Verdict.INCONCLUSIVE, set())
+
+
 def test_a_crash_beside_a_node_that_vanished_blames_nobody():
     fault = faults.only(
         has_all("n1", "n2"), lambda _: {"n1": Ending(Cause.CRASHED, "x"), "n2": Ending(Cause.OFFLINE, "y")}

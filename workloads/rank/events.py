@@ -12,6 +12,8 @@ CANNOT_WRITE = os.EX_IOERR
 """The exit status of a process that could not write its events or its log."""
 NO_SAMPLES = "no-samples"
 """The agent puts this file beside the events while it must save the disk for measurements."""
+# The agent skips an event that is too long, and would take the exit that follows for a crash.
+_LONGEST_MESSAGE = 16_000
 
 
 class EventWriter:
@@ -33,4 +35,4 @@ class EventWriter:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     def error(self, error: WorkloadError) -> None:
-        self.write("error", cause=error.cause, message=str(error), devices=error.devices)
+        self.write("error", cause=error.cause, message=str(error)[:_LONGEST_MESSAGE], devices=error.devices)
