@@ -1,7 +1,9 @@
 """What is waiting to be sent to the collector, and in which order."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
 
 from agent.packing import Packer
 from agent.spool import Spool, new_epoch
@@ -72,11 +74,23 @@ class Outgoing:
 
     async def messages(self) -> AsyncIterator[ConnectRequest]:
         """Everything to send on one stream, starting with all that was never acknowledged."""
+        waiting, due = self._waiting(), time.monotonic() + HEARTBEAT_SECONDS
+        while True:
+            self._changed.clear()
+            # A job wakes this several times a second, mostly with nothing to send.
+            if (message := next(waiting)) or time.monotonic() >= due:
+                yield message or ConnectRequest()
+                due = time.monotonic() + HEARTBEAT_SECONDS
+            else:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), due - time.monotonic())
+
+    def _waiting(self) -> Iterator[ConnectRequest | None]:
+        """The most urgent message each time, or None."""
         sent = 0
         series: dict[str, int] = {}
         packer, reported = Packer(), None
         while True:
-            self._changed.clear()
             if self._offer:
                 offer, self._offer = self._offer, None
                 yield ConnectRequest(offer=offer)
@@ -92,10 +106,7 @@ class Outgoing:
                 sent = batch.records[-1].sequence
                 yield ConnectRequest(records=batch)
             else:
-                try:
-                    await asyncio.wait_for(self._changed.wait(), HEARTBEAT_SECONDS)
-                except TimeoutError:
-                    yield ConnectRequest()
+                yield None
 
     def _take_samples(self, series: dict[str, int]) -> Samples:
         samples = Samples(

@@ -70,6 +70,7 @@ async def ending(spool, key=KEY):
         ({"program": "wait_with_the_gil_held", "stall_seconds": 2}, Cause.STALLED, "in a peer"),
         ({"program": "run_out_of_space_within_the_last_event"}, Cause.UNPREPARED, "could not write"),
         ({"program": "stop_the_launcher", "stall_seconds": 2}, Cause.INTERRUPTED, "the launcher died"),
+        ({"program": "give_a_very_long_reason"}, Cause.UNPREPARED, "it lacks"),
         ({"check": "stop_itself"}, Cause.UNPREPARED, "its check's process was stopped"),
     ],
 )
@@ -175,5 +176,34 @@ def test_a_rank_that_measures_without_end_is_stopped_at_the_limit(running, spool
             return await ending(spool)
 
     cause, message = asyncio.run(scenario())
-    assert cause is Cause.INCOMPLETE and "may report 1,000 measurements" in message
+    assert cause is Cause.UNPREPARED and "may report 1,000 measurements" in message
     assert len(spooled(spool)) == 1001
+
+
+@pytest.mark.parametrize(("least_free", "cause"), [(2**62, Cause.UNPREPARED), (0, Cause.CRASHED)])
+def test_a_crash_counts_unless_the_disk_has_filled_since_the_job_was_taken(
+    running, spool, monkeypatch, least_free, cause
+):
+    async def scenario():
+        async with running("die_of_a_bus_error"):
+            monkeypatch.setattr("agent.spool.room.FREE_FOR_JOBS", least_free)
+            return await ending(spool)
+
+    found, message = asyncio.run(scenario())
+    assert found is cause and "SIGBUS" in message
+    assert ("is full" in message) == (cause is Cause.UNPREPARED)
+
+
+def test_a_job_that_has_nothing_new_to_say_does_not_put_off_the_heartbeat(spool, monkeypatch):
+    monkeypatch.setattr("agent.outgoing.HEARTBEAT_SECONDS", 0.2)
+
+    async def scenario():
+        outgoing = Outgoing(spool)
+        messages = outgoing.messages()
+        outgoing.job_activity(KEY, "compiling")
+        assert (await anext(messages)).samples.activity == "compiling"
+        coming = asyncio.ensure_future(anext(messages))
+        await until(lambda: outgoing.job_activity(KEY, "compiling") or coming.done())
+        return coming.result()
+
+    assert asyncio.run(scenario()).WhichOneof("body") is None
