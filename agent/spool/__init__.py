@@ -71,12 +71,26 @@ class Spool:
             self._acknowledged = first - 1 if first else self._last
             with self._db:
                 if self.is_empty() or self.mended_at:
-                    self._db.execute("DELETE FROM epoch")
-                    self._db.execute("INSERT INTO epoch VALUES (?)", [self.epoch])
+                    self._store_epoch()
                 if tally and tally.inode != self._inode:  # The original may have read on since the copy.
                     self._db.execute("DELETE FROM open_jobs")
             on_failure.pop_all()
+        self._inherited = self._last if self._waiting else None
+        """The last record of earlier epochs, while any is left."""
         self._write_tally()
+        self._shrink()
+
+    def _store_epoch(self) -> None:
+        """An earlier release, if one is put back, sends every record under this one."""
+        self._db.execute("DELETE FROM epoch")
+        self._db.execute("INSERT INTO epoch VALUES (?)", [self.epoch])
+
+    def _shrink(self) -> None:
+        """Or a backlog that filled the disk would keep the node from taking jobs after it has gone."""
+        with contextlib.suppress(OSError, sqlite3.Error):
+            if self.is_empty() and self._path.stat().st_size > _RESERVE_BYTES:
+                self._db.execute("VACUUM")
+                self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def keep_reserve(self) -> None:
         """Claim room that a full disk then cannot deny to a job's last measurements and its ending."""
@@ -177,15 +191,24 @@ class Spool:
         return batch
 
     def acknowledge(self, sequence: int) -> None:
+        is_past_inherited = self._inherited is not None and sequence >= self._inherited
+
+        def forget() -> None:
+            self._db.execute("DELETE FROM records WHERE sequence <= ?", [sequence])
+            if is_past_inherited:
+                self._store_epoch()
+
         # Records that stay are sent again on the next stream, and the collector ignores repeats.
         with contextlib.suppress(StateError):
             with self._noticing_damage():
                 _, count, size = self._extent(sequence)
-            self._commit(lambda: self._db.execute("DELETE FROM records WHERE sequence <= ?", [sequence]))
+            self._commit(forget)
+            self._inherited = None if is_past_inherited else self._inherited
             self._acknowledged = max(self._acknowledged, sequence)
             self._waiting -= count
             self._bytes -= size
             self._write_tally()
+            self._shrink()
 
     def close(self) -> None:
         self._db.close()

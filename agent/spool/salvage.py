@@ -18,6 +18,8 @@ from rackproof.v1.agent_pb2 import Record
 
 # A higher number is no release's.
 _PLAUSIBLE_FORMATS = range(256)
+# In SQLite's header. Above 2, the database reads well and refuses every write.
+_WRITE_VERSION = slice(18, 19)
 _MOST_PROBES = 100_000
 _MAY_LACK_RESULTS = "its spool was damaged, and some of the job's results may be lost"
 
@@ -55,10 +57,12 @@ def _examine(path: Path, tally: Tally | None) -> str:
     if not path.exists() or not path.stat().st_size:
         had_records = tally.waiting if tally else _files(path)[1].exists()
         return "it is empty or missing" if had_records else ""
+    with path.open("rb") as file:
+        is_writable = file.read(100)[_WRITE_VERSION] <= b"\2"
     try:
         with contextlib.closing(tables.read_only(path)) as db:
             version = tables.version(db)
-            if version not in _PLAUSIBLE_FORMATS:
+            if version not in _PLAUSIBLE_FORMATS or not is_writable:
                 return "its header is garbled"
             if version > tables.FORMAT:
                 raise StateError(f"{path} was written by a newer agent. Upgrade this one.")

@@ -174,3 +174,15 @@ def test_a_released_spool_is_salvaged_under_its_own_epoch(tmp_path):
 
     with contextlib.closing(Spool(tmp_path / "spool.db")) as spool:
         assert others and list(numbered(spool)) == [(epoch, number) for number in others]
+
+
+def test_a_header_that_forbids_writing_is_mended(tmp_path):
+    with reopened(tmp_path) as spool:
+        spool.save(JOB, [record(1)])
+    with (tmp_path / "spool.db").open("r+b") as file:
+        file.seek(18)
+        file.write(b"\x82")
+
+    with reopened(tmp_path) as spool:
+        spool.save(JOB, [record(2)])
+        assert values(spooled(spool)) == [1, 2]

@@ -86,3 +86,29 @@ def test_a_newer_format_is_refused(tmp_path):
 
     with pytest.raises(StateError, match="newer agent"):
         reopened(tmp_path)
+
+
+def test_the_room_of_a_backlog_is_given_back_and_its_numbers_are_not(spool, tmp_path):
+    spool.save(JOB, [record(n, padding=10_000) for n in range(2000)])
+
+    spool.acknowledge(2000)
+
+    assert sum(path.stat().st_size for path in tmp_path.glob("spool.db*")) < 2**20
+    spool.close()
+    with reopened(tmp_path) as again:
+        again.save(JOB, [record(0)])
+        assert ([each.sequence for each in spooled(again)], again.mended_at) == ([2001], None)
+
+
+def test_an_earlier_release_would_send_what_is_left_under_the_same_epoch(spool, tmp_path):
+    def stored_epoch():
+        with contextlib.closing(sqlite3.connect(tmp_path / "spool.db")) as db:
+            return db.execute("SELECT value FROM epoch").fetchone()[0]
+
+    spool.save(JOB, [record(1), record(2)])
+    spool.close()
+    with reopened(tmp_path) as again:
+        again.save(JOB, [record(3)])
+        for sequence in (1, 2):
+            again.acknowledge(sequence)
+            assert stored_epoch() == again.batch(after=0).epoch
