@@ -34,6 +34,7 @@ class Attempt:
         self._deadline = now + self._step.timeout + _MARGIN_SECONDS
         self._stop_at = now if self.has_failed else None
         self._stopped = False
+        self.is_resumed = job.state is JobState.RUNNING
 
     @property
     def key(self) -> JobKey:

@@ -84,6 +84,9 @@ class Scheduler:
                     self._open_attempt(run, job, now)
                 elif job.state is JobState.PREPARING:  # Its offers were only in memory.
                     job.state = JobState.QUEUED
+        self._queued_at_start = {
+            job.id: job for run in self.runs.values() for job in run.jobs if job.state is JobState.QUEUED
+        }
 
     def on_site(self, plan: Plan) -> Plan:
         """With what the site has decided about Slurm, which may have changed since a schedule was made."""
@@ -167,6 +170,8 @@ class Scheduler:
     def on_hello(self, node: Node, known: Sequence[KnownJob], now: float) -> None:
         """Reconcile what the agent has with what it should have."""
         self._changed = True
+        for each in known:
+            self._skip_attempt(node, each.job)
         node.hold(next((job.job for job in known if job.phase != KnownJob.PHASE_ENDED), None))
         attempt = self._attempt_on.get(node.name)
         if attempt and node.name in attempt.job.endings:
@@ -190,6 +195,14 @@ class Scheduler:
             )
         else:
             attempt.repeat_stop(node.name, now)
+
+    def _skip_attempt(self, node: Node, key: JobKey) -> None:
+        """A restored store knows nothing of later attempts, and their records must not end the next."""
+        job = self._queued_at_start.get(key.id)
+        is_waiting = job is not None and job.state is JobState.QUEUED and node.name in job.nodes
+        if job and is_waiting and job.attempt < key.attempt <= _MOST_ATTEMPTS:
+            job.attempt = key.attempt
+            self._store.save_job(job)
 
     def on_offer(self, node: Node, offer: Offer, now: float) -> None:
         if attempt := self.attempt(offer.job):
@@ -375,6 +388,8 @@ class Scheduler:
         run.state, run.outcome, run.finished_at = state, outcome, now
         self._store.save_run(run)
         del self.runs[run.id]
+        for job in run.jobs:
+            self._queued_at_start.pop(job.id, None)
         self.leases.close(run, now)
         self._baselines.pop(run.id, None)
         self._observer.run_ended(run)

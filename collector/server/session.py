@@ -107,7 +107,8 @@ class Session:
         node, scheduler = self._node, self._core.scheduler
         with self._core.change() as now:
             seen = self._core.nodes.advance_cursor(node.name, batch.epoch, last)
-            new = (record for record in batch.records if record.sequence > seen)
+            if new := [record for record in batch.records if record.sequence > seen]:
+                self._mind_the_gap(seen, new[0], now)
             for (key, kind), records in itertools.groupby(new, lambda r: (r.job, r.WhichOneof("body"))):
                 if kind == "measurement":
                     finite = [
@@ -119,6 +120,16 @@ class Session:
                     ending = next(records).ending
                     scheduler.on_ending(node, key, _ending(ending), _usable_files(ending), now)
             node.send(pb.ConnectResponse(acknowledge=pb.Acknowledge(sequence=last)))
+
+    def _mind_the_gap(self, seen: int, record: pb.Record, now: float) -> None:
+        """What was acknowledged after a backup is in neither the restored store nor the spool."""
+        name, attempt = self._node.name, self._core.scheduler.attempt(record.job)
+        if not (attempt and attempt.is_resumed and name in attempt.job.nodes):
+            return
+        # A spool's numbers go on from one epoch to the next.
+        if record.sequence > (seen or self._core.nodes.cursor_before(name, record.sequence)) + 1:
+            why = "some of its results are missing, as after the collector is restored from a backup"
+            attempt.on_ending(name, Ending(Cause.INTERRUPTED, why), now)
 
     def _on_samples(self, samples: pb.Samples) -> None:
         for series in samples.series:

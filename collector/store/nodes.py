@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from google.protobuf.json_format import MessageToDict, ParseDict
-from sqlalchemy import Connection, bindparam, insert, select, update
+from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from collector.model import Note
 from collector.scheduling.fleet import Node
@@ -68,6 +68,15 @@ class NodeStore:
         if sequence > previous:
             self._moved[node, epoch] = sequence
         return previous
+
+    def cursor_before(self, node: str, sequence: int) -> int:
+        """The nearest of the node's cursors, in any epoch, or 0."""
+        self.save_cursors()
+        at = spool_cursors.c.sequence
+        return (
+            self._connection.scalar(select(func.max(at)).where(spool_cursors.c.node == node, at < sequence))
+            or 0
+        )
 
     def save_cursors(self) -> None:
         """Call it before each commit. Many batches share one, and so this one statement."""
