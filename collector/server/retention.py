@@ -104,6 +104,8 @@ async def _remove_files(core: Core, strays_before: float) -> None:
                 # The store may lack a job only because it is from a backup, so strays get their time too.
                 if marked[job_id] if job_id in marked else folder.stat().st_mtime < strays_before:
                     shutil.rmtree(folder)
+                    if job_id not in marked:
+                        log.warning("pruned %s, which belongs to no job in the database", folder)
             except OSError as error:
                 log.warning("cannot prune %s, and will try again: %s", folder, error.strerror or error)
 

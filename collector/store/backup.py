@@ -49,12 +49,12 @@ class Manifest:
 
 def back_up(state: Path, server: Postgres | None, out: Path, *, with_files: bool) -> Manifest:
     """Writes all of `out`, or nothing. Raises `StateError`."""
-    with _failing(f"cannot back up {state}"):
-        store = location.locate(state, server)
-        if not (state / CA_FILE).exists() or not (server or (state / SQLITE_FILE).exists()):
+    with _failing(f"cannot back up {state} to {out.parent}"):
+        if not (state / CA_FILE).exists():
             raise StateError(
                 f"{state} is no collector's state folder. Give --state, on the collector's host."
             )
+        store = location.locate(state, server)
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=out.parent) as folder:
             snapshot, draft = Path(folder, SQLITE_FILE), Path(folder, "archive")
             taken_at = time.time()
@@ -75,7 +75,7 @@ def back_up(state: Path, server: Postgres | None, out: Path, *, with_files: bool
 
 def restore(source: Path, state: Path, server: Postgres | None) -> Manifest:
     """Into a folder and a database that hold no collector yet. Raises `StateError`."""
-    with _failing(f"cannot restore {source}"):
+    with _failing(f"cannot restore {source} to {state}"):
         _check_stream(source)
         with (
             exclusive(state, "collector"),
@@ -85,10 +85,13 @@ def restore(source: Path, state: Path, server: Postgres | None) -> Manifest:
             if taken := {path.name for path in state.iterdir()} - expected:
                 raise StateError(f"{state} is not empty: it has {min(taken)}. Move the folder aside first.")
             unpacked = Path(name, "state")
-            archives.unpack(source, unpacked)
+            archives.unpack(source, unpacked, is_limited=False)
             manifest = _take_manifest(source, unpacked)
-            _load(unpacked / SQLITE_FILE, server)
-            if server:
+            if server is None:
+                # It is left for `serve` to migrate, so that an earlier release can be put back.
+                database.check_is_not_newer(Sqlite(unpacked / SQLITE_FILE))
+            else:
+                _load(unpacked / SQLITE_FILE, server)
                 location.mark(unpacked, server)
             # The CA comes last. A collector that had it, and not the rest, would turn every agent away.
             for path in sorted(unpacked.iterdir(), key=lambda path: path.name == CA_FILE):
@@ -157,6 +160,10 @@ def _add_text(archive: tarfile.TarFile, name: str, content: str) -> None:
 
 def _add_tree(archive: tarfile.TarFile, state: Path, name: str) -> None:
     """Links are followed, since a site may keep `files` on another disk."""
+    if (state / name).is_symlink() and not (state / name).exists():
+        raise StateError(
+            f"{state / name} leads to {(state / name).readlink()}, which is missing. Is its disk mounted?"
+        )
     with contextlib.suppress(FileNotFoundError):  # It was never made, or has just been pruned.
         if (state / name).is_dir():
             for path in sorted((state / name).iterdir()):
@@ -189,15 +196,11 @@ def _take_manifest(source: Path, unpacked: Path) -> Manifest:
     return manifest
 
 
-def _load(snapshot: Path, server: Postgres | None) -> None:
-    """Migrates it, so that one that this release cannot open is refused now."""
-    with _writing(Sqlite(snapshot)) as source:
-        if server is None:
-            return
-        with _writing(server) as target:
-            if target.scalar(select(schema.credentials.c.id).limit(1)):
-                raise StateError(f"{server} already holds a collector's data. Restore into a new one.")
-            copying.copy(source, target)
+def _load(snapshot: Path, server: Postgres) -> None:
+    with _writing(Sqlite(snapshot)) as source, _writing(server) as target:
+        if target.scalar(select(schema.credentials.c.id).limit(1)):
+            raise StateError(f"{server} already holds a collector's data. Restore into a new one.")
+        copying.copy(source, target)
     snapshot.unlink()
 
 

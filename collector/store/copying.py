@@ -1,4 +1,4 @@
-"""Every row of one database into another that is empty, whichever engine each is on."""
+"""The data of one database into another that is empty, whichever engine each is on."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from typing import Any
 
 from sqlalchemy import Connection, RowMapping, Table, func, insert, select, text
 
-from collector.store.schema import metadata
+from collector.store.schema import identity, metadata
 
 _BATCH = 5000
 
 
 def copy(source: Connection, target: Connection) -> None:
     """Both have today's schema. It reads in one transaction, so a collector may go on writing."""
-    for table in metadata.sorted_tables:
+    for table in (each for each in metadata.sorted_tables if each is not identity):
         in_order = select(table).order_by(*table.primary_key).execution_options(yield_per=_BATCH)
         for rows in source.execute(in_order).mappings().partitions():
             for alike in _by_columns(table, rows):

@@ -34,17 +34,24 @@ def open_database(place: Path | Backend, revision: str = "head") -> Engine:
     engine = store.engine()
     try:
         with explained(f"cannot open {store}"), writer(engine) as connection, connection.begin():
-            config = _config(connection)
-            known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-            if (current := revision_of(connection)) not in (None, *known):
-                raise StateError(
-                    f"{store} was written by a newer collector (schema {current}). Upgrade this one."
-                )
-            command.upgrade(config, revision)
+            _refuse_newer(store, connection)
+            command.upgrade(_config(connection), revision)
     except StateError:
         engine.dispose()
         raise
     return engine
+
+
+def check_is_not_newer(store: Backend) -> None:
+    """Raises `StateError` if this release could not open it."""
+    with reading(store) as connection:
+        _refuse_newer(store, connection)
+
+
+def _refuse_newer(store: Backend, connection: Connection) -> None:
+    known = {script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()}
+    if (current := revision_of(connection)) not in (None, *known):
+        raise StateError(f"{store} was written by a newer collector (schema {current}). Upgrade this one.")
 
 
 def writer(engine: Engine) -> Connection:

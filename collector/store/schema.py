@@ -8,6 +8,9 @@ from collector.store.types import JSON, Double, Integer, Text
 
 metadata = MetaData()
 
+# One random row, by which a state folder knows its own database.
+identity = Table("identity", metadata, Column("id", Text, primary_key=True))
+
 credentials = Table(
     "credentials",
     metadata,

@@ -48,7 +48,7 @@ def pack(root: Path, folders: Iterable[Path], target: Path, *, without: str = ""
                 archive.addfile(member, content)
 
 
-def unpack(path: Path, folder: Path) -> None:
+def unpack(path: Path, folder: Path, *, is_limited: bool = True) -> None:
     """Into a new folder, and nowhere else. Links, times and modes are kept; owners and set-id bits are not.
 
     Raises `BadArchive` or `OSError`.
@@ -59,7 +59,8 @@ def unpack(path: Path, folder: Path) -> None:
         with tarfile.open(path) as archive:
             size = 0
             for count, member in enumerate(archive, start=1):
-                if (size := size + max(0, member.size)) > MOST_BYTES or count > MOST_MEMBERS:
+                size += max(0, member.size)
+                if is_limited and (size > MOST_BYTES or count > MOST_MEMBERS):
                     raise BadArchive(
                         f"it unpacks to more than {MOST_BYTES >> 30} GiB or {MOST_MEMBERS:,} files"
                     )

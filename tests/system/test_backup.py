@@ -111,6 +111,11 @@ def test_a_collector_starts_only_on_its_own_database_and_only_alone(tmp_path, po
         assert "whose state folder is not" in refusal(tmp_path / "b", "--database", url)
         assert "keeps its data in PostgreSQL" in refusal(state)
         assert "is empty, and" in refusal(state, "--database", postgres.url_for(tmp_path))
+        anothers = postgres.url_for(tmp_path / "another")
+        cluster.cli("restore", tmp_path / "copy", "--state", tmp_path / "d", "--database", anothers, expect=0)
+        assert "is another collector's" in refusal(state, "--database", anothers)
+        mixed = cluster.cli("backup", tmp_path / "mixed", "--state", state, "--database", anothers, expect=2)
+        assert "is another collector's" in mixed.stderr
         assert 'database "fleat" does not exist' in refusal(
             state, "--database", url.replace("fleet", "fleat")
         )
