@@ -295,6 +295,7 @@ def test_a_collector_that_would_ignore_the_option_is_not_sent_the_run():
         older.stop(None).wait()
 
 
+@pytest.mark.sqlite
 def test_a_run_in_the_released_schema_opens_whole(tmp_path):
     open_database(tmp_path / "db", "0001").dispose()
     plan = Plan("old", ("n1",), (Step("w", {}),)).to_json()

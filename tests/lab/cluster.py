@@ -107,6 +107,13 @@ class Cluster(contextlib.AbstractContextManager):
         self.http = re.search(r"http://(\S+)/metrics", self.log("collector"))[1]
         return self
 
+    def stored(self):
+        """All that the collector's database holds, as bytes to search."""
+        if not self.postgres:
+            return b"".join(path.read_bytes() for path in self.config.parent.glob("collector.db*"))
+        dump = "SELECT schema_to_xml(current_schema(), true, false, '')::text"
+        return self.postgres.execute(dump, self.postgres.url_for(self.folder))[0][0].encode()
+
     def token(self, *options):
         return self.cli("token", "create", *options, expect=0).stdout.strip()
 

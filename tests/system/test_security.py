@@ -95,9 +95,10 @@ def test_a_node_uploads_only_to_its_own_jobs_and_only_inside_them(fleet, channel
 
 def test_secrets_are_private_on_disk_and_only_hashed_in_the_store(fleet):
     state = fleet.config.parent
-    for path in (fleet.config, state / "ca.pem", state / "collector.db", fleet.folder / "n1/credential.json"):
+    for path in (fleet.config, state / "ca.pem", *state.glob("*.db"), fleet.folder / "n1/credential.json"):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
-    stored = b"".join(path.read_bytes() for path in state.glob("collector.db*"))
+    stored = fleet.stored()
+    assert b"operator" in stored
     assert agent_secret(fleet, "n1").encode() not in stored
     assert ClientConfig.read(fleet.config).secret.encode() not in stored
 

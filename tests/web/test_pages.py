@@ -28,7 +28,7 @@ def test_a_node_shows_its_telemetry_and_inventory(small):
 
 def test_no_page_shows_a_runtimes_environment(small):
     # It is in the fingerprint, so `collector explain` can show it.
-    assert SETTING.encode() in b"".join(path.read_bytes() for path in small.config.parent.glob("*.db*"))
+    assert SETTING.encode() in small.stored()
     paths = ["/", "/findings", "/nodes/n1", "/nodes/n2", "/runs", "/runs/1", "/runs/1/jobs/4"]
 
     pages = " ".join(fetch(small.http, path).body.decode() for path in paths)
